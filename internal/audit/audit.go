@@ -1,0 +1,239 @@
+// Package audit keeps the record of what was refused and removed: one JSON object a line.
+package audit
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"streamguard/rules"
+)
+
+// An Action is the kind of an event. Users store these words.
+type Action string
+
+// The actions.
+const (
+	Refuse       Action = "refuse"        // a client's command was refused
+	ClientRemove Action = "client_remove" // a client's command removed entries
+	Trim         Action = "trim"          // entries were removed after writes
+	Sweep        Action = "sweep"         // a sweep removed entries
+	Loss         Action = "loss"          // entries that a group needed were dropped
+	Defer        Action = "defer"         // a cut was deferred
+	Doubt        Action = "doubt"         // a limit could not be applied
+	Release      Action = "release"       // an operator moved a group past its backlog
+
+	check Action = "check" // the log was shown to be writable
+)
+
+// An Event is one line. Zero fields are left out, and DB goes with Rule.
+type Event struct {
+	Action  Action
+	DB      int
+	Key     string
+	Rule    string
+	Command string
+	Group   string
+	Trim    rules.Trim
+	Removed int64
+	Client  string
+	User    string
+	Error   string
+}
+
+const (
+	// mostUnwritten bounds what is held in memory while the file cannot be written.
+	mostUnwritten = 8 << 20
+	// trustFor is how long a successful write shows that the next will succeed.
+	trustFor = time.Minute
+)
+
+// A Log takes events without blocking, and writes them in the background.
+type Log struct {
+	wake, stop, stopped chan struct{}
+
+	mu      sync.Mutex
+	format  slog.Handler // writes to lines
+	lines   bytes.Buffer
+	folds   folds
+	dropped int
+
+	writing sync.Mutex
+	path    string
+	file    *os.File
+	taken   []byte // lines on their way to the file
+	written time.Time
+	failing bool
+}
+
+// Open returns a log that appends to path, or to standard error if path is empty. A file
+// that cannot be written does not stop it: see Writable.
+func Open(path string) *Log {
+	l := &Log{path: path, wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{})}
+	host, _ := os.Hostname() // the process ID alone still tells instances apart
+	l.format = slog.NewJSONHandler(&l.lines, &slog.HandlerOptions{ReplaceAttr: rename}).
+		WithAttrs([]slog.Attr{slog.String("instance", fmt.Sprintf("%s:%d", host, os.Getpid()))})
+	_ = l.flush() // reports a file that will not open at once, not at the first event
+	go l.run()
+	return l
+}
+
+func rename(_ []string, a slog.Attr) slog.Attr {
+	switch a.Key {
+	case slog.LevelKey:
+		return slog.Attr{}
+	case slog.MessageKey:
+		a.Key = "action"
+	}
+	return a
+}
+
+// Record adds an event.
+func (l *Log) Record(e Event) {
+	e.Key, e.Group, e.User = rules.Escape(e.Key), rules.Escape(e.Group), rules.Escape(e.User)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.folds.absorb(e, time.Now()) {
+		return
+	}
+	l.line(e, 1)
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Log) line(e Event, count int64) {
+	if l.lines.Len() > mostUnwritten {
+		l.dropped++
+		return
+	}
+	r := slog.NewRecord(time.Now().UTC(), slog.LevelInfo, string(e.Action), 0)
+	add := func(applies bool, attrs ...slog.Attr) {
+		if applies {
+			r.AddAttrs(attrs...)
+		}
+	}
+	text := func(name, value string) { add(value != "", slog.String(name, value)) }
+	add(e.Rule != "", slog.Int("db", e.DB))
+	text("key", e.Key)
+	text("rule", e.Rule)
+	text("command", e.Command)
+	text("group", e.Group)
+	add(e.Trim.By != rules.NoTrim, slog.String("threshold", e.Trim.Threshold()), slog.Bool("exact", !e.Trim.Approx))
+	add(e.Trim.HasLimit, slog.Int64("limit", e.Trim.Limit))
+	text("refs", e.Trim.Refs.String())
+	add(e.Removed > 0 || e.Action == ClientRemove, slog.Int64("removed", e.Removed))
+	text("client", e.Client)
+	text("user", e.User)
+	text("error", e.Error)
+	add(true, slog.Int64("count", count))
+	_ = l.format.Handle(context.Background(), r) // a bytes.Buffer does not fail
+}
+
+func (l *Log) run() {
+	defer close(l.stopped)
+	tick := time.NewTicker(firstWindow / 2)
+	defer tick.Stop()
+	for {
+		select {
+		case <-l.stop:
+			return
+		case <-l.wake:
+		case now := <-tick.C:
+			l.mu.Lock()
+			l.folds.release(now, l.line)
+			l.mu.Unlock()
+		}
+		_ = l.flush() // it reports, and keeps the lines for the next try
+	}
+}
+
+// Writable returns an error unless lines are reaching the file. Ask before removing
+// entries. A full disk shows only on a write, so after a quiet minute it writes a line.
+func (l *Log) Writable() error {
+	if err := l.flush(); err != nil || l.path == "" {
+		return err
+	}
+	l.writing.Lock()
+	quiet := time.Since(l.written) > trustFor
+	l.writing.Unlock()
+	if quiet {
+		l.mu.Lock()
+		l.line(Event{Action: check}, 1)
+		l.mu.Unlock()
+	}
+	return l.flush()
+}
+
+func (l *Log) flush() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	err := l.write()
+	if err != nil {
+		err = fmt.Errorf("audit_log cannot be written, so sweeps remove nothing: %w", err)
+	}
+	if failing := err != nil; failing != l.failing {
+		if l.failing = failing; failing {
+			slog.Error(err.Error())
+		} else {
+			slog.Info("audit_log can be written again")
+		}
+	}
+	return err
+}
+
+func (l *Log) write() (err error) {
+	if l.file == nil && l.path == "" {
+		l.file = os.Stderr
+	} else if l.file == nil {
+		if l.file, err = os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640); err != nil {
+			return err
+		}
+	}
+	for range 2 { // what an earlier try left, then what is new
+		if len(l.taken) == 0 {
+			l.taken = l.take()
+		}
+		if len(l.taken) == 0 {
+			break
+		}
+		n, err := l.file.Write(l.taken)
+		if l.taken = l.taken[n:]; err != nil {
+			return err
+		}
+		l.written = time.Now()
+	}
+	return nil
+}
+
+func (l *Log) take() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.dropped > 0 {
+		slog.Error("audit lines were dropped while audit_log could not be written", "lines", l.dropped)
+	}
+	lines := l.lines.Bytes()
+	l.lines, l.dropped = bytes.Buffer{}, 0
+	return lines
+}
+
+// Close writes all that is held, folded repeats included. What the file will not take
+// goes to standard error.
+func (l *Log) Close() {
+	close(l.stop)
+	<-l.stopped
+	l.mu.Lock()
+	l.folds.release(time.Now().Add(longestWindow), l.line)
+	l.mu.Unlock()
+	if l.flush() != nil {
+		_, _ = os.Stderr.Write(append(l.taken, l.take()...))
+	}
+	if l.file != nil && l.path != "" {
+		_ = l.file.Close()
+	}
+}

@@ -1,0 +1,84 @@
+package audit
+
+import (
+	"strings"
+	"time"
+)
+
+const (
+	// The first events of a kind get a line each. Later ones share a line a window, and
+	// the window doubles while they keep coming.
+	unfolded      = 10
+	firstWindow   = time.Second
+	longestWindow = time.Minute
+
+	// Past this many kinds, events that one client or busy streams can repeat without end
+	// lose their key and share a line.
+	mostNoisyKinds = 1_000
+	// Past this many, the rest get a line each: there is one only where entries went.
+	mostKinds = 20_000
+)
+
+// A kind is what makes two events repeats of each other.
+type kind struct {
+	action                   Action
+	db                       int
+	key, rule, command, host string
+}
+
+type fold struct {
+	seen   int
+	last   Event // with the sum of Removed
+	count  int64
+	window time.Duration
+	due    time.Time // of the folded line, or with no count, of forgetting the kind
+}
+
+type folds map[kind]*fold
+
+// absorb reports whether e was folded into a later line.
+func (fs *folds) absorb(e Event, now time.Time) bool {
+	if *fs == nil {
+		*fs = folds{}
+	}
+	host := e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))]
+	k := kind{e.Action, e.DB, e.Key, e.Rule, e.Command, host}
+	f := (*fs)[k]
+	if noisy := e.Action == Refuse || e.Action == Trim || e.Action == Doubt || e.Removed == 0; f == nil {
+		if noisy && len(*fs) >= mostNoisyKinds {
+			k = kind{action: e.Action, db: e.DB, rule: e.Rule}
+			f = (*fs)[k]
+		} else if len(*fs) >= mostKinds {
+			return false
+		}
+	}
+	if f == nil {
+		f = &fold{window: firstWindow}
+		(*fs)[k] = f
+	}
+	if f.seen++; f.seen <= unfolded {
+		f.due = now.Add(longestWindow)
+		return false
+	}
+	if f.count == 0 {
+		f.due = now.Add(f.window)
+	}
+	e.Key, e.Removed = k.key, e.Removed+f.last.Removed
+	f.last = e
+	f.count++
+	return true
+}
+
+// release hands over the folded lines that are due.
+func (fs *folds) release(now time.Time, line func(e Event, count int64)) {
+	for k, f := range *fs {
+		switch {
+		case now.Before(f.due):
+		case f.count == 0:
+			delete(*fs, k)
+		default:
+			line(f.last, f.count)
+			*f = fold{seen: unfolded, window: min(2*f.window, longestWindow), due: now.Add(longestWindow)}
+		}
+	}
+}

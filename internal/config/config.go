@@ -1,0 +1,181 @@
+// Package config reads the one file that operators write, and reports every mistake in
+// it at once, each with its line and its fix.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/BurntSushi/toml"
+	"github.com/agnivade/levenshtein"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"streamguard/rules"
+)
+
+// Config is a valid configuration, with defaults filled in.
+type Config struct {
+	Listen           Address
+	Upstream         Upstream
+	Admin            Address // zero: off
+	ShareConnections bool
+	AuditLog         string // empty: standard error
+	SweepInterval    time.Duration
+	Rules            rules.Set
+}
+
+// Load reads the file at path. If the file is wrong, the error is a [Mistakes].
+func Load(path string) (*Config, error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config (set its path with --config): %w", err)
+	}
+	c, err := Parse(path, string(data))
+	if err == nil && c.AuditLog != "" && !filepath.IsAbs(c.AuditLog) {
+		// So that the proxy and a sweep from cron write to the same file.
+		c.AuditLog = filepath.Join(filepath.Dir(path), c.AuditLog)
+	}
+	return c, err
+}
+
+// Parse reads a config's text. path is used only in messages.
+func Parse(path, text string) (*Config, error) {
+	r := reader{source: source{path: path, lines: strings.Split(text, "\n")}}
+	var top table
+	if _, err := toml.Decode(text, &top); err != nil {
+		return nil, Mistakes{r.syntax(err)}
+	}
+	c := &Config{
+		Listen:           Address{"tcp", "127.0.0.1:6380"},
+		Upstream:         Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
+		Admin:            Address{"tcp", "127.0.0.1:9380"},
+		ShareConnections: true,
+		SweepInterval:    10 * time.Second,
+	}
+	tables, ok := top["rule"].tables()
+	if !ok {
+		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")
+	}
+	delete(top, "rule")
+	apply(&r, topLevel, top, c, topSettings)
+	for i, t := range tables {
+		c.Rules = append(c.Rules, r.rule(i, t, c.Rules))
+	}
+	if len(r.mistakes) > 0 {
+		slices.SortStableFunc(r.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
+		return nil, r.mistakes
+	}
+	return c, nil
+}
+
+// Override sets a top-level key from a flag.
+func (c *Config) Override(key, text string) error {
+	if err := topSettings[key].set(c, value{text}); err != nil {
+		return fmt.Errorf("--%s: %w", key, err)
+	}
+	return nil
+}
+
+type reader struct {
+	source
+	mistakes Mistakes
+}
+
+func (r *reader) wrong(at place, format string, args ...any) {
+	r.mistakes = append(r.mistakes, r.mistake(r.lineOf(at), fmt.Sprintf(format, args...)))
+}
+
+// apply sets the keys of t, the table at the given index, in target.
+func apply[T any](r *reader, index int, t table, target *T, settings map[string]setting[T]) {
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		if s, known := settings[key]; !known {
+			r.wrong(place{index, key}, "unknown key %s; %s", rules.Quote(key), suggest(key, index))
+		} else if err := s.set(target, t[key]); err != nil {
+			r.wrong(place{index, key}, "%s %v, as in %[1]s = %[3]s", key, err, s.example)
+		}
+	}
+}
+
+// suggest words the fix for a key that is unknown in the table at the given index.
+func suggest(key string, index int) string {
+	_, inTop := topSettings[key]
+	_, inRule := ruleSettings[key]
+	known := slices.Sorted(maps.Keys(ruleSettings))
+	switch {
+	case inTop:
+		return "move it above the first [[rule]]"
+	case inRule:
+		return "move it below a [[rule]] line"
+	case index == topLevel:
+		known = append(slices.Sorted(maps.Keys(topSettings)), "rule")
+	}
+	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }
+	if nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= len(nearest)/2 {
+		return "did you mean " + nearest + "?"
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}
+
+// rule reads the rule at the given index, and checks it against itself and the earlier ones.
+func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
+	rule := &rules.Rule{DB: rules.AnyDB, MaxTrim: rules.DefaultMaxTrim}
+	before := len(r.mistakes)
+	apply(r, index, t, rule, ruleSettings)
+	// A key that is missing may be one of those just reported.
+	misspelt := slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool { return ruleSettings[key].set == nil })
+	if !misspelt && !t.has("match") {
+		r.wrong(place{index, ""}, `this rule has no match; add one, as in match = "orders:*"`)
+	}
+	if !misspelt && !t.has("max_len") && !t.has("max_age") && !t.has("max_bytes") {
+		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes")
+	}
+	if rule.MaxLen > 0 && rule.MinLen > rule.MaxLen {
+		r.wrong(place{index, "min_len"}, "min_len promises more than max_len, %d, allows; lower it or raise max_len", rule.MaxLen)
+	}
+	if rule.MaxAge > 0 && rule.MinAge > rule.MaxAge {
+		r.wrong(place{index, "min_age"}, "min_age promises more than max_age allows; lower it or raise max_age")
+	}
+
+	patterns := make([]string, len(rule.Match))
+	for i, pattern := range rule.Match {
+		patterns[i] = pattern.String()
+		if first := earlier.Shadowing(rule.DB, pattern); first != nil {
+			r.wrong(place{index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
+				rules.Quote(pattern.String()), rules.Quote(first.Name))
+		}
+	}
+	if rule.Name == "" {
+		rule.Name = strings.Join(patterns, ",")
+	} else if len(r.mistakes) == before && slices.ContainsFunc(earlier, func(e *rules.Rule) bool { return e.Name == rule.Name }) {
+		r.wrong(place{index, "name"}, "an earlier rule has this name; choose another")
+	}
+	return rule
+}
+
+// syntax reports a file that is not TOML.
+func (r *reader) syntax(err error) Mistake {
+	var parse toml.ParseError
+	if !errors.As(err, &parse) {
+		return r.mistake(1, err.Error())
+	}
+	m := r.mistake(parse.Position.Line, parse.Message)
+	key, _, _ := strings.Cut(m.Text, "=")
+	key = strings.TrimSpace(key)
+	switch example := topSettings[key].example + ruleSettings[key].example; {
+	case strings.Contains(m.Problem, "escape"):
+		m.Problem += "; put text that has a backslash in single quotes"
+	case example != "":
+		m.Problem += fmt.Sprintf("; write it once, as in %s = %s", key, example)
+	}
+	return m
+}

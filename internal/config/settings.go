@@ -1,0 +1,65 @@
+package config
+
+import (
+	"errors"
+	"time"
+
+	"streamguard/rules"
+)
+
+// A setting is one key of the file. Its errors read on from the key's name: "must be …".
+type setting[T any] struct {
+	example string
+	set     func(*T, value) error
+}
+
+// field makes the setting that stores what read returns in the field that at points to.
+func field[T, V any](example string, read func(value) (V, error), at func(*T) *V) setting[T] {
+	return setting[T]{example, func(target *T, v value) error {
+		got, err := read(v)
+		if err == nil {
+			*at(target) = got
+		}
+		return err
+	}}
+}
+
+var topSettings = map[string]setting[Config]{
+	"listen":            field(`"127.0.0.1:6380"`, value.address, func(c *Config) *Address { return &c.Listen }),
+	"upstream":          field(`"redis://127.0.0.1:6379"`, value.upstream, func(c *Config) *Upstream { return &c.Upstream }),
+	"admin":             field(`"127.0.0.1:9380"`, value.optionalAddress, func(c *Config) *Address { return &c.Admin }),
+	"share_connections": field(`true`, value.boolean, func(c *Config) *bool { return &c.ShareConnections }),
+	"audit_log":         field(`"audit.jsonl"`, value.text, func(c *Config) *string { return &c.AuditLog }),
+	"sweep_interval":    field(`"10s"`, value.duration, func(c *Config) *time.Duration { return &c.SweepInterval }),
+}
+
+var ruleSettings = map[string]setting[rules.Rule]{
+	"name":          field(`"orders"`, value.text, func(r *rules.Rule) *string { return &r.Name }),
+	"match":         field(`"orders:*"`, value.someGlobs, func(r *rules.Rule) *rules.Globs { return &r.Match }),
+	"db":            field(`0`, value.database, func(r *rules.Rule) *int { return &r.DB }),
+	"max_len":       field(`100_000`, value.count, func(r *rules.Rule) *int64 { return &r.MaxLen }),
+	"max_age":       field(`"7d"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.MaxAge }),
+	"max_bytes":     field(`"512MiB"`, value.size, func(r *rules.Rule) *int64 { return &r.MaxBytes }),
+	"exact":         field(`true`, value.boolean, func(r *rules.Rule) *bool { return &r.Exact }),
+	"max_trim":      field(`100_000`, value.count, func(r *rules.Rule) *int64 { return &r.MaxTrim }),
+	"min_len":       field(`1_000`, value.count, func(r *rules.Rule) *int64 { return &r.MinLen }),
+	"min_age":       field(`"24h"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.MinAge }),
+	"unacked":       field(`"keep"`, either("keep", "drop"), func(r *rules.Rule) *bool { return &r.DropUnacked }),
+	"max_backlog":   field(`1_000_000 or "1GiB"`, value.amount, func(r *rules.Rule) *rules.Amount { return &r.MaxBacklog }),
+	"when_full":     field(`"reject"`, either("reject", "drop"), func(r *rules.Rule) *bool { return &r.DropWhenFull }),
+	"ignore_groups": field(`["debug-*"]`, value.globs, func(r *rules.Rule) *rules.Globs { return &r.IgnoreGroups }),
+	"allow":         {`["trim"]`, allow},
+}
+
+func allow(r *rules.Rule, v value) error {
+	words, err := v.list()
+	for _, word := range words {
+		switch word {
+		case "trim":
+			r.AllowTrim = true
+		default:
+			return errors.New(`takes only "trim"`)
+		}
+	}
+	return err
+}

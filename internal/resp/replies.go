@@ -1,0 +1,83 @@
+package resp
+
+import (
+	"bytes"
+	"fmt"
+
+	"streamguard/rules"
+)
+
+// Replies finds where RESP2 and RESP3 frames end. It keeps two counters and no data, so
+// a reply of any size or depth passes through in pieces.
+type Replies struct {
+	// Flat makes a frame of each line and each bulk string, for use where Redis may send
+	// arrays that are not as long as they say.
+	Flat bool
+
+	owed int64 // values still to come in this frame
+	bulk int64 // bytes still to come in this bulk string
+}
+
+// Between reports whether the next byte starts a frame.
+func (r *Replies) Between() bool { return r.owed == 0 && r.bulk == 0 }
+
+// Scan steps through b, at most to the end of the current frame, and returns how far it
+// got. It does not enter an incomplete line.
+func (r *Replies) Scan(b []byte) (n int, err error) {
+	for {
+		if r.bulk > 0 {
+			step := min(r.bulk, int64(len(b)-n))
+			n += int(step)
+			if r.bulk -= step; r.bulk > 0 || r.owed == 0 {
+				return n, nil
+			}
+		}
+		lf := bytes.IndexByte(b[n:], '\n')
+		if lf < 0 {
+			return n, nil
+		}
+		if err := r.line(b[n : n+lf]); err != nil {
+			return n, err
+		}
+		if n += lf + 1; r.Between() {
+			return n, nil
+		}
+	}
+}
+
+func (r *Replies) line(line []byte) error {
+	if len(line) < 2 {
+		return fmt.Errorf("not a RESP reply: %q", line)
+	}
+	kind, nested := line[0], r.owed > 0
+	// Redis 6.2 and 7.0 put pushes inside an EXEC reply, where they are not an element.
+	if nested && kind != '>' {
+		r.owed--
+	}
+	switch kind {
+	case '+', '-', ':', '_', ',', '#', '(':
+		return nil
+	}
+	size, ok := rules.ParseInt(line[1 : len(line)-1])
+	if !ok || size > 1<<40 {
+		return fmt.Errorf("not a RESP reply: %.40q", line)
+	}
+	switch kind {
+	case '$', '=', '!':
+		if size >= 0 {
+			r.bulk = size + 2
+		}
+		return nil
+	case '*', '~', '>':
+	case '%':
+		size *= 2
+	case '|':
+		size = 2*size + 1 // attributes, then the value that they describe
+	default:
+		return fmt.Errorf("not a RESP reply: %.40q", line)
+	}
+	if !r.Flat {
+		r.owed += max(0, size)
+	}
+	return nil
+}

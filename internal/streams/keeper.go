@@ -1,0 +1,193 @@
+package streams
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"streamguard/internal/audit"
+	"streamguard/rules"
+)
+
+const (
+	// remembered bounds the memory for streams, at streamCost and the key's length each.
+	// A stream that is forgotten costs its next XADD a look-up.
+	remembered = 64 << 20
+	streamCost = 480
+	mostQueued = 200_000
+
+	// trimDelay is how long writes gather before the trim that follows them.
+	trimDelay = 100 * time.Millisecond
+)
+
+// A Keeper holds streams to their rules: it admits writes, trims after them, and
+// remembers what look-ups found.
+type Keeper struct {
+	redis  *Redis
+	audit  *audit.Log
+	loaded time.Time
+	warn   *rate.Limiter
+
+	mu      sync.Mutex
+	streams map[name]*stream
+	cost    int
+	allMet  bool  // a whole sweep has met every stream that was there before the rules
+	now     queue // streams that a write is waiting for, or soon will be
+	soon    queue // streams that were written
+}
+
+type name struct {
+	db  int
+	key string
+}
+
+// A stream is what is remembered of one governed key. The keeper's mutex guards it.
+type stream struct {
+	name
+	rule *rules.Rule
+
+	// Writes are counted when admitted and when answered. base is what had been answered
+	// when the permit's look-up began: every later write may have run after it.
+	admitted, answered, base rules.Amount
+	swept                    int64 // admitted.Entries at the last sweep
+
+	permit rules.Permit
+	looked time.Time // zero: the next write must wait for a look-up
+	lease  lease
+
+	history rules.History
+	wish    rules.Wish
+	wishes  int // counts changes of wish
+	marks   []mark
+	problem string // as last reported
+
+	users         int           // goroutines that let go of the mutex and will be back
+	next          chan struct{} // closed once a visit that has not yet begun has a permit
+	visiting      bool
+	again         bool // asked for during the visit
+	inNow, inSoon bool
+}
+
+type queue struct {
+	streams []*stream
+	wake    chan struct{}
+}
+
+// NewKeeper returns a keeper whose rules come into force now.
+func NewKeeper(redis *Redis, log *audit.Log) *Keeper {
+	return &Keeper{
+		redis: redis, audit: log, loaded: time.Now(), warn: rate.NewLimiter(1, 50),
+		streams: map[name]*stream{},
+		now:     queue{wake: make(chan struct{}, 1)},
+		soon:    queue{wake: make(chan struct{}, 1)},
+	}
+}
+
+// Run makes the look-ups and trims that writes call for, until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	var workers sync.WaitGroup
+	workers.Go(func() { k.work(ctx, &k.now, 0) })
+	workers.Go(func() { k.work(ctx, &k.soon, trimDelay) })
+	workers.Wait()
+}
+
+func (k *Keeper) work(ctx context.Context, q *queue, delay time.Duration) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-q.wake:
+		}
+		time.Sleep(delay)
+		k.mu.Lock()
+		waiting := q.streams
+		q.streams = nil
+		k.mu.Unlock()
+		k.tend(ctx, q, waiting)
+	}
+}
+
+// ask queues a visit.
+func (k *Keeper) ask(q *queue, s *stream) {
+	queued := k.flag(q, s)
+	if *queued || q == &k.soon && len(q.streams) >= mostQueued {
+		return // the sweeper will come to it
+	}
+	*queued, q.streams = true, append(q.streams, s)
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (k *Keeper) flag(q *queue, s *stream) *bool {
+	if q == &k.now {
+		return &s.inNow
+	}
+	return &s.inSoon
+}
+
+// stream returns what is remembered of a key, starting afresh if nothing is.
+func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
+	if s := k.streams[name{db, string(key)}]; s != nil {
+		return s
+	}
+	s := &stream{name: name{db, string(key)}, rule: rule, permit: rules.InDoubt, history: rules.History{Met: k.allMet}}
+	k.cost += streamCost + len(key)
+	tries := 0
+	for _, other := range k.streams { // starts at a random place
+		if tries++; k.cost <= remembered || tries > 64 {
+			break
+		}
+		k.forget(other)
+	}
+	k.streams[s.name] = s
+	return s
+}
+
+// forget drops s, unless it is in use or holds what a look-up would not find again.
+func (k *Keeper) forget(s *stream) {
+	inUse := s.users > 0 || s.visiting || s.inNow || s.admitted != s.answered || s.lease.holds > 0
+	if !inUse && s.history.Kept == 0 && s.history.Allowance == 0 && k.streams[s.name] == s {
+		delete(k.streams, s.name)
+		k.cost -= streamCost + len(s.key)
+	}
+}
+
+// Distrust makes the next write to each stream wait for a look-up. A sweep that fails
+// calls it, since it may have missed a new group.
+func (k *Keeper) Distrust() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, s := range k.streams {
+		s.looked = time.Time{}
+	}
+}
+
+// AllMet tells the keeper that a whole sweep has succeeded. A stream that it meets from
+// now on is newer than the rules, so its cuts are not deferred.
+func (k *Keeper) AllMet() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.allMet = true
+}
+
+// await lets go of the mutex until done is closed, and reports false if that takes too long.
+// pause runs first, to send what the caller holds: the wait may depend on it.
+func (k *Keeper) await(s *stream, done <-chan struct{}, pause func()) bool {
+	s.users++
+	k.mu.Unlock()
+	defer func() {
+		k.mu.Lock()
+		s.users--
+	}()
+	pause()
+	select {
+	case <-done:
+		return true
+	case <-time.After(Timeout / 2):
+		return false
+	}
+}

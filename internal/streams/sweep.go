@@ -1,0 +1,105 @@
+package streams
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"streamguard/internal/audit"
+	"streamguard/rules"
+)
+
+// A Report is what a sweep did to one stream.
+type Report struct {
+	DB       int    `json:"db"`
+	Key      string `json:"key"`
+	Rule     string `json:"rule"`
+	Length   int64  `json:"length"`
+	Removed  int64  `json:"removed"`
+	Deferred bool   `json:"deferred"`
+	Failed   bool   `json:"failed"`
+	Note     string `json:"note,omitempty"`
+	// Met is false if the rule has yet to judge whether a cut must be deferred.
+	Met bool `json:"-"`
+}
+
+// Sweep holds the streams at keys to their rules, in short steps, and reports on each that
+// is governed. force makes deferred cuts. pace is told of all the time spent looking.
+func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set, force bool, pace func(time.Duration)) (reports []Report) {
+	for keys := range slices.Chunk(keys, batch) {
+		var open []*swept
+		k.mu.Lock()
+		for _, key := range keys {
+			if rule := set.For(db, []byte(key)); rule != nil {
+				s := k.stream(db, []byte(key), rule)
+				if s.users++; force {
+					s.history = rules.History{Met: true}
+				}
+				open = append(open, &swept{stream: s, Report: Report{DB: db, Key: rules.Escape(key), Rule: rule.Name, Length: rules.Unlimited}})
+			}
+		}
+		k.mu.Unlock()
+
+		all := slices.Clone(open)
+		for len(open) > 0 && ctx.Err() == nil {
+			open = k.sweepStep(ctx, db, open, pace)
+		}
+
+		k.mu.Lock()
+		for _, sw := range all {
+			s := sw.stream
+			s.users--
+			// A stream that nobody writes is not worth its memory, and its next write
+			// should not lean on an old look-up.
+			if s.swept == s.admitted.Entries && !s.inSoon {
+				if s.looked = (time.Time{}); s.problem == "" {
+					k.forget(s)
+				}
+			}
+			s.swept = s.admitted.Entries
+			reports = append(reports, sw.Report)
+		}
+		k.mu.Unlock()
+	}
+	return reports
+}
+
+type swept struct {
+	stream *stream
+	visit  *visit
+	Report
+}
+
+// sweepStep visits each stream once, and returns those that need another visit.
+func (k *Keeper) sweepStep(ctx context.Context, db int, open []*swept, pace func(time.Duration)) []*swept {
+	var visits []*visit
+	k.mu.Lock()
+	for _, sw := range open {
+		if sw.visit = k.begin(sw.stream); sw.visit != nil {
+			visits = append(visits, sw.visit)
+		} else {
+			sw.Met = sw.stream.history.Met // writes are seeing to it
+		}
+	}
+	k.mu.Unlock()
+	looking := k.visit(ctx, db, visits, audit.Sweep)
+
+	cutting := false
+	open = slices.DeleteFunc(open, func(sw *swept) bool {
+		v := sw.visit
+		if v == nil {
+			return true
+		}
+		// If writers outrun the cuts, the stream must not hold up the pass.
+		outrun := v.removed > 0 && sw.Removed > 0 && v.Len-v.removed >= sw.Length
+		sw.Length, sw.Removed = v.Len-v.removed, sw.Removed+v.removed
+		sw.Met, sw.Deferred, sw.Failed = v.plan.History.Met, v.plan.History.Kept > 0, v.err != nil
+		_, sw.Note = v.problem()
+		cutting = cutting || v.more && v.removed > 0
+		return !v.more || outrun
+	})
+	if !cutting { // the look-ups between the steps of a cut are part of the cut
+		pace(looking)
+	}
+	return open
+}

@@ -1,0 +1,210 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"streamguard/internal/audit"
+	"streamguard/rules"
+)
+
+const (
+	// batch is how many streams share a pipeline of look-ups.
+	batch = 100
+	// visitPages bounds the walking in one visit, so that other streams are not kept waiting.
+	visitPages = 32
+)
+
+// A visit is one round of work on a stream: look it up, plan, and take one step of each cut.
+// A stream has one visit at a time.
+type visit struct {
+	lookup
+	stream *stream
+
+	answered        rules.Amount // as the visit began
+	changes, wishes int
+	waiters         chan struct{}
+
+	plan    rules.Plan
+	removed int64
+	more    bool // another visit would get further
+}
+
+// begin starts a visit. If one is under way, it returns nil and another will follow that.
+func (k *Keeper) begin(s *stream) *visit {
+	if s.visiting {
+		s.again = true
+		return nil
+	}
+	v := &visit{
+		lookup: lookup{Stream: rules.Stream{Key: s.key}, rule: s.rule, marks: s.marks},
+		stream: s, answered: s.answered, changes: s.lease.changes, waiters: s.next,
+	}
+	s.visiting, s.next = true, nil
+	return v
+}
+
+// tend visits the streams taken from a queue.
+func (k *Keeper) tend(ctx context.Context, q *queue, waiting []*stream) {
+	slices.SortStableFunc(waiting, func(a, b *stream) int { return a.db - b.db })
+	for len(waiting) > 0 {
+		var visits []*visit
+		db := waiting[0].db
+		k.mu.Lock()
+		for ; len(waiting) > 0 && waiting[0].db == db && len(visits) < batch; waiting = waiting[1:] {
+			s := waiting[0]
+			*k.flag(q, s) = false
+			// One that was forgotten since still gets its trim, under its new record.
+			if v := k.begin(k.stream(db, []byte(s.key), s.rule)); v != nil {
+				visits = append(visits, v)
+			}
+		}
+		k.mu.Unlock()
+		k.visit(ctx, db, visits, audit.Trim)
+
+		k.mu.Lock()
+		for _, v := range visits {
+			if v.more {
+				k.ask(&k.now, v.stream)
+			}
+		}
+		k.mu.Unlock()
+	}
+}
+
+// visit carries out visits in one database, and returns how long it spent looking.
+// Removals are audited as action.
+func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audit.Action) (looking time.Duration) {
+	if len(visits) == 0 {
+		return 0
+	}
+	start := time.Now()
+	lookups := make([]*lookup, len(visits))
+	for i, v := range visits {
+		lookups[i] = &v.lookup
+	}
+	k.redis.look(ctx, db, lookups, visitPages)
+	var cuts []*cut
+	for _, v := range visits {
+		k.decide(v)
+		for _, c := range v.plan.Cuts {
+			cuts = append(cuts, &cut{Cut: c, visit: v})
+		}
+	}
+	looking = time.Since(start)
+
+	// The trim that follows writes is part of the traffic, and goes on without the audit.
+	audited := func(c *cut) bool { return c.Loss || action == audit.Sweep }
+	if slices.ContainsFunc(cuts, audited) {
+		if err := k.audit.Writable(); err != nil {
+			cuts = slices.DeleteFunc(cuts, func(c *cut) bool {
+				if audited(c) {
+					c.visit.err = err
+				}
+				return audited(c)
+			})
+		}
+	}
+	k.redis.makeCuts(ctx, db, cuts)
+	for _, c := range cuts {
+		k.record(c, action)
+	}
+	for _, v := range visits {
+		k.finish(v)
+	}
+	return looking
+}
+
+// decide plans a stream that was looked up, and lets the waiting writes go on.
+func (k *Keeper) decide(v *visit) {
+	s := v.stream
+	k.mu.Lock()
+	history, wish := s.history, s.wish.After(s.admitted.Entries-s.answered.Entries)
+	v.wishes = s.wishes
+	k.mu.Unlock()
+
+	if v.err == nil {
+		v.plan = s.rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(k.loaded)))
+	}
+	if v.err != nil {
+		v.plan = rules.Plan{Permit: rules.InDoubt, History: history}
+	}
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if errors.Is(v.err, errUnfinished) {
+		v.err, v.more = nil, true
+		v.plan.Permit.Full, v.plan.Permit.Floor = s.permit.Full, s.permit.Floor
+	}
+	s.permit, s.base, s.looked = v.plan.Permit, v.answered, time.Now()
+	s.history, s.marks = v.plan.History, v.marks
+	if s.lease.changes != v.changes {
+		s.permit.Unprotected, s.looked = false, time.Time{}
+	}
+	if v.waiters != nil {
+		close(v.waiters)
+	}
+}
+
+// record audits what a cut removed.
+func (k *Keeper) record(c *cut, action audit.Action) {
+	v := c.visit
+	v.removed += c.removed
+	v.more = v.more || c.more
+	if c.removed == 0 {
+		return
+	}
+	e := v.event(action)
+	e.Removed, e.Trim = c.removed, c.Trim()
+	if floor := v.plan.Permit.Floor; c.Loss {
+		e.Action, e.Group = audit.Loss, floor.Name
+		e.Error = fmt.Sprintf("the backlog was over max_backlog, and the group needed entries from %s on", floor.Needs)
+	}
+	k.audit.Record(e)
+}
+
+func (v *visit) event(action audit.Action) audit.Event {
+	return audit.Event{Action: action, DB: v.stream.db, Key: v.Key, Rule: v.rule.Name}
+}
+
+// problem says what keeps the stream from being held to its rule, or returns "".
+func (v *visit) problem() (audit.Action, string) {
+	switch {
+	case v.err != nil:
+		return audit.Doubt, v.err.Error()
+	case v.plan.History.Kept > 0:
+		return audit.Defer, fmt.Sprintf("cut deferred: the rule would remove over half of the %d entries found; "+
+			"correct the rule, or make the cut with: streamguard sweep --yes %s", v.plan.History.Kept, rules.Quote(v.Key))
+	}
+	return audit.Doubt, v.plan.Doubt
+}
+
+func (k *Keeper) finish(v *visit) {
+	s := v.stream
+	action, problem := v.problem()
+	k.mu.Lock()
+	news := problem != "" && problem != s.problem
+	s.problem, s.visiting = problem, false
+	s.permit.Len = max(0, s.permit.Len-v.removed)
+	if !v.more && s.wishes == v.wishes {
+		s.wish = rules.Wish{}
+	}
+	if s.again {
+		s.again = false
+		k.ask(&k.now, s)
+	}
+	k.mu.Unlock()
+
+	if news {
+		e := v.event(action)
+		e.Error = problem
+		k.audit.Record(e)
+		if k.warn.Allow() {
+			slog.Warn("entries are kept past their limits", "db", s.db, "key", rules.Escape(s.key), "rule", s.rule.Name, "why", problem)
+		}
+	}
+}

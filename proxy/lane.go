@@ -1,0 +1,207 @@
+package proxy
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"streamguard/internal/resp"
+	"streamguard/internal/streams"
+)
+
+const (
+	// A session has at most laneWindow commands and about laneBytes on a lane at a time,
+	// and sends a request over largeRequest on its own connection.
+	laneWindow   = 1024
+	laneBytes    = 1 << 20
+	largeRequest = 256 << 10
+
+	// mostLanes bounds the lanes that one client keeps open by changing its identity.
+	mostLanes = 16
+	// laneRetry is how long a client stays on its own after a lane would not open for it.
+	laneRetry = 30 * time.Second
+	// keepAliveEvery is under Redis's shortest idle timeout.
+	keepAliveEvery = 500 * time.Millisecond
+)
+
+// keepAlive is an empty request. Redis does not answer it, but counts it as activity.
+var keepAlive = []byte("\r\n")
+
+// An identity is all the connection state that commands on a lane depend on.
+type identity struct {
+	loggedIn       bool
+	user, password string
+	db             int
+	resp3          bool
+}
+
+// A lane is a link that the clients of one identity share.
+type lane struct {
+	*link  // nil until opened is closed, and afterwards if it would not open
+	id     identity
+	opened chan struct{}
+
+	members int // guarded by lanes.mu
+}
+
+type lanes struct {
+	dial func() (*socket, error)
+
+	mu   sync.Mutex
+	open map[identity]*lane
+}
+
+// join returns the lane for id, opening it if need be, or nil. The caller must have been
+// accepted by Redis as id, and must leave the lane when it ends.
+func (ls *lanes) join(id identity) *lane {
+	ls.mu.Lock()
+	l := ls.open[id]
+	opener := l == nil || isClosed(l.opened) && (l.link == nil || !l.alive())
+	if opener {
+		l = &lane{id: id, opened: make(chan struct{})}
+		ls.open[id] = l
+	}
+	l.members++
+	ls.mu.Unlock()
+
+	if opener {
+		if conn, err := ls.logIn(id); err != nil {
+			slog.Debug("a lane would not open, so its client stays on its own connection", "error", err)
+			ls.remove(l, true)
+		} else {
+			l.link = newLink(conn, nil)
+			go ls.tend(l)
+		}
+		close(l.opened)
+	}
+	if <-l.opened; l.link == nil {
+		return nil
+	}
+	return l
+}
+
+// logIn opens a connection with the client's credentials, never the proxy's.
+func (ls *lanes) logIn(id identity) (*socket, error) {
+	conn, err := ls.dial()
+	if err != nil {
+		return nil, err
+	}
+	hello := []string{"HELLO", "2"}
+	if id.resp3 {
+		hello[1] = "3"
+	}
+	if id.loggedIn {
+		hello = append(hello, "AUTH", id.user, id.password)
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(streams.Timeout))
+	if err = exchange(conn, append(hello, "SETNAME", "streamguard-lane")...); err == nil && id.db != 0 {
+		err = exchange(conn, "SELECT", strconv.Itoa(id.db))
+	}
+	if err != nil {
+		conn.close()
+		return nil, err
+	}
+	return conn, conn.SetReadDeadline(time.Time{})
+}
+
+// exchange runs one command on a connection that has no reader yet.
+func exchange(conn *socket, command ...string) error {
+	conn.send(resp.Command(command...))
+	var in resp.Buffer
+	var frames resp.Replies
+	for scanned := 0; scanned == 0 || !frames.Between(); {
+		if err := in.Fill(conn); err != nil {
+			return err
+		}
+		n, err := frames.Scan(in.Bytes()[scanned:])
+		if scanned += n; err != nil {
+			return err
+		}
+	}
+	if failed(in.Bytes()) {
+		return fmt.Errorf("%s: %s", command[0], bytes.TrimSpace(in.Bytes()))
+	}
+	return nil
+}
+
+// tend keeps Redis's idle timeout off a lane, and closes the lane once it has no members.
+func (ls *lanes) tend(l *lane) {
+	tick := time.NewTicker(keepAliveEvery)
+	defer tick.Stop()
+	for {
+		select {
+		case <-l.closed:
+			ls.remove(l, true)
+			return
+		case <-tick.C:
+		}
+		if ls.remove(l, false) {
+			l.conn.close()
+			return
+		}
+		l.submit(keepAlive, nil)
+	}
+}
+
+// remove stops l from being joined, if it is broken or unused, and reports whether it is.
+func (ls *lanes) remove(l *lane, broken bool) bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	gone := broken || l.members == 0
+	if gone && ls.open[l.id] == l {
+		delete(ls.open, l.id)
+	}
+	return gone
+}
+
+func (ls *lanes) leave(joined []*lane) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range joined {
+		l.members--
+	}
+}
+
+func (ls *lanes) close() {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range ls.open {
+		if isClosed(l.opened) && l.link != nil {
+			l.conn.close()
+		}
+	}
+}
+
+// usableLane returns the lane that the session may use now, or nil.
+func (s *session) usableLane() *link {
+	if !s.server.share || !s.accepted || s.tx != nil || s.pinned.Load() || s.client.unsent.Load() > mostUnsent {
+		return nil
+	}
+	if s.lane == nil || !s.lane.alive() {
+		s.lane = s.findLane()
+	}
+	if s.lane == nil || s.lane.frozen.Load() > 0 {
+		return nil
+	}
+	return s.lane.link
+}
+
+func (s *session) findLane() *lane {
+	if i := slices.IndexFunc(s.joined, func(l *lane) bool { return l.id == s.identity && l.alive() }); i >= 0 {
+		return s.joined[i]
+	}
+	if len(s.joined) >= mostLanes || s.now.Before(s.noLaneUntil) {
+		return nil
+	}
+	l := s.server.lanes.join(s.identity)
+	if l == nil {
+		s.noLaneUntil = s.now.Add(laneRetry)
+		return nil
+	}
+	s.joined = append(s.joined, l)
+	return l
+}

@@ -1,0 +1,233 @@
+package proxy
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"time"
+
+	"streamguard/internal/resp"
+)
+
+const (
+	// mostUnsent is how far a client may fall behind before its own connection stops being
+	// read, which leaves Redis to buffer as it would without the proxy.
+	mostUnsent = 1 << 20
+	// A lane cannot stop for one client, so it buffers up to mostUnsentOnLane. Past that,
+	// a client that holds others up and reads nothing for laneStall is dropped.
+	mostUnsentOnLane = 128 << 20
+	laneStall        = time.Second
+
+	headSize = 32
+)
+
+// fenceCommand is unknown to Redis, so its error reaches the client in every mode and
+// under every ACL, and it aborts a transaction.
+var (
+	fenceName    = []byte("streamguard fence " + rand.Text())
+	fenceCommand = resp.Command(fenceName)
+)
+
+// A reader is the goroutine that takes a link's replies to their clients.
+type reader struct {
+	*link
+	in     resp.Buffer
+	frames resp.Replies
+	opaque bool // Redis has stopped speaking RESP
+
+	taken []expectation // from the link's queue; next is the first still open
+	next  int
+	seen  int32 // replies to it so far
+
+	// The frame under way:
+	inFrame bool
+	expect  *expectation // nil if Redis sent it unasked
+	isFence bool
+	head    []byte
+	whole   []byte
+
+	// What is gathered for one session, to go out in one write:
+	to       *session
+	gathered []byte
+	answers  int64
+}
+
+func (r *reader) run() {
+	for r.in.Fill(r.conn) == nil {
+		err := r.deliver()
+		r.flush()
+		if err != nil {
+			slog.Error("closing a connection to Redis", "error", err)
+			break
+		}
+	}
+	r.conn.close()
+	if r.inFrame && r.expect != nil {
+		r.expect.session.client.mute() // an error would read as part of the reply
+	}
+	if r.next < len(r.taken) {
+		r.taken[r.next].count -= r.seen
+	}
+	r.mu.Lock()
+	r.dead = true
+	open := append(r.taken[r.next:], r.queue...)
+	r.mu.Unlock()
+	if r.owner != nil {
+		r.owner.end()
+	}
+	r.fail(open)
+	close(r.closed)
+}
+
+func (r *reader) deliver() error {
+	for b := r.in.Bytes(); len(b) > 0; b = r.in.Bytes() {
+		if !r.inFrame && !r.opaque {
+			lf := bytes.IndexByte(b, '\n')
+			if lf < 0 {
+				return nil
+			}
+			if r.begin(b[:lf+1]); r.expect == nil && r.owner == nil {
+				return errors.New("a lane got a reply that nobody asked for")
+			}
+		}
+		n := len(b)
+		if !r.opaque {
+			var err error
+			if n, err = r.frames.Scan(b); err != nil {
+				return err
+			}
+		}
+		r.pass(b[:n])
+		if r.in.Discard(n); r.opaque || !r.frames.Between() {
+			return nil
+		}
+		r.end()
+	}
+	return nil
+}
+
+// begin works out, from its first line, whose frame this is.
+func (r *reader) begin(line []byte) {
+	r.inFrame, r.expect, r.isFence = true, nil, false
+	kind := line[0]
+	if !r.frames.Flat && (kind == '>' || kind == '+' && line[1]-'0' <= 9 && r.monitored.Load()) {
+		return
+	}
+	e := r.oldest()
+	if e == nil || e.noArrays && kind == '*' {
+		return
+	}
+	r.expect = e
+	if e.answered != nil && !r.frames.Flat {
+		r.head = append(r.head[:0], line[:min(len(line), headSize)]...)
+	}
+	switch e.until {
+	case oneReply:
+	case fence:
+		r.frames.Flat, r.isFence = true, kind == '-' && bytes.Contains(line, fenceName)
+	case takeover:
+		if r.opaque = kind != '-'; r.opaque {
+			r.end()
+			r.expect = nil
+		}
+	}
+}
+
+func (r *reader) oldest() *expectation {
+	if r.next == len(r.taken) {
+		clear(r.taken)
+		r.mu.Lock()
+		r.taken, r.queue, r.next = r.queue, reuse(r.taken, 16*laneWindow), 0
+		r.mu.Unlock()
+		if len(r.taken) == 0 {
+			return nil
+		}
+	}
+	return &r.taken[r.next]
+}
+
+// pass takes a piece of the frame under way.
+func (r *reader) pass(piece []byte) {
+	switch e := r.expect; {
+	case e == nil:
+		r.gather(r.owner, piece)
+	case e.edit != nil:
+		r.whole = append(r.whole, piece...)
+	case !e.muted && !r.isFence:
+		r.gather(e.session, piece)
+	}
+}
+
+func (r *reader) end() {
+	r.inFrame = false
+	e := r.expect
+	if e == nil || e.until == fence && !r.isFence {
+		return
+	}
+	if r.frames.Flat = false; e.edit != nil {
+		if reply := e.edit(r.whole); !e.muted {
+			r.gather(e.session, reply)
+		}
+		r.whole = nil
+	}
+	if r.seen++; r.seen == e.count {
+		e.finish(r.head)
+		r.gather(e.session, nil)
+		r.answers += int64(e.count)
+		r.next, r.seen = r.next+1, 0
+	}
+}
+
+func (r *reader) gather(to *session, b []byte) {
+	if to != r.to {
+		r.flush()
+		r.to = to
+	}
+	r.gathered = append(r.gathered, b...)
+}
+
+// flush hands what is gathered to its client. Only then does the session count it as
+// answered, and so become free to use another link.
+func (r *reader) flush() {
+	s := r.to
+	if s == nil {
+		return
+	}
+	s.client.send(r.gathered)
+	if r.answers > 0 {
+		s.answer(r.answers)
+	}
+	r.to, r.gathered, r.answers = nil, reuse(r.gathered, 2*chunkSize), 0
+	if r.owner != nil {
+		s.client.awaitRoom(mostUnsent)
+	} else if s.client.unsent.Load() > mostUnsentOnLane {
+		r.stall(s)
+	}
+}
+
+// stall holds a lane until s has read some of its replies, and sends new commands elsewhere.
+func (r *reader) stall(s *session) {
+	r.frozen.Add(1)
+	defer r.frozen.Add(-1)
+	for start := time.Now(); s.client.unsent.Load() > mostUnsentOnLane; time.Sleep(time.Millisecond) {
+		if time.Since(start) > laneStall && r.othersWait(s) {
+			slog.Warn("dropping a client that does not read its replies", "client", s.client.RemoteAddr())
+			s.abort()
+			s.client.awaitRoom(0)
+		}
+	}
+}
+
+func (r *reader) othersWait(s *session) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, queue := range [][]expectation{r.taken[r.next:], r.queue} {
+		for i := range queue {
+			if queue[i].session != s {
+				return true
+			}
+		}
+	}
+	return false
+}

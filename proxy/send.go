@@ -1,0 +1,217 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"time"
+
+	"streamguard/internal/resp"
+)
+
+// A route is where a command may go.
+type route uint8
+
+const (
+	unknown  route = iota // own connection: it may block, and may leave state there
+	shared                // a lane, if the session may use one
+	private               // own connection
+	blocking              // own connection: it may block
+)
+
+// steer chooses the link for the next command, and waits until it may be sent there.
+func (s *session) steer(r route, size int) {
+	if s.loose {
+		s.settle()
+	}
+	idle := len(s.expected) == 0 && s.unanswered.Load() == 0
+	if idle {
+		s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false
+	}
+	to := s.own
+	// Going back to a lane is never worth a wait.
+	if r == shared && size <= largeRequest && (idle || s.via != s.own) {
+		if lane := s.usableLane(); lane != nil {
+			to = lane
+		}
+	}
+	if s.via != s.own && !idle && (to != s.via || s.load.commands >= laneWindow || s.load.bytes >= laneBytes) {
+		if s.settle(); s.client.unsent.Load() > mostUnsent {
+			to = s.own
+		}
+	}
+	if !s.ended() {
+		s.via = to
+	}
+	s.load.commands++
+	s.load.bytes += size
+	s.mayBlock = s.mayBlock || r == blocking || r == unknown
+}
+
+// send forwards one command.
+func (s *session) send(r route, command []byte, e expectation) {
+	s.steer(r, len(command))
+	s.expect(&e)
+	s.put(command)
+}
+
+// expect queues e for the command that is about to be put.
+func (s *session) expect(e *expectation) {
+	e.session, e.count, e.noArrays = s, 1, s.subscribed && e.until == oneReply
+	e.muted = e.muted || s.replies.muted && e.until == oneReply
+	if n := len(s.expected); n == 0 || !s.expected[n-1].join(e) {
+		s.expected = append(s.expected, *e)
+	}
+}
+
+// put adds the last bytes of a command to the batch. A large one goes out in pieces, so
+// that it is never held twice.
+func (s *session) put(b []byte) {
+	for ; s.via == s.own && len(b) > largeRequest; b = b[largeRequest:] {
+		s.batch = append(s.batch, b[:largeRequest]...)
+		s.flush()
+	}
+	if s.batch = append(s.batch, b...); len(s.batch) >= largeRequest {
+		s.flush()
+	}
+}
+
+// flush submits the batch. Once the session has ended it is dropped, since a wait that
+// it depended on may have been cut short.
+func (s *session) flush() {
+	if len(s.batch) == 0 && len(s.expected) == 0 {
+		return
+	}
+	if s.ended() {
+		for i := range s.expected {
+			s.expected[i].finish(nil)
+		}
+	} else {
+		var commands int64
+		for i := range s.expected {
+			commands += int64(s.expected[i].count)
+		}
+		s.unanswered.Add(commands)
+		s.via.submit(s.batch, s.expected)
+		s.touchOwn()
+	}
+	clear(s.expected)
+	s.batch, s.expected = reuse(s.batch, 2*largeRequest), reuse(s.expected, laneWindow)
+}
+
+// touchOwn follows a flush. Redis's idle timeout must see a client that is busy on a lane.
+func (s *session) touchOwn() {
+	switch {
+	case s.via == s.own:
+		s.ownUsed = s.now
+		s.own.conn.awaitRoom(mostUnsent)
+	case s.now.Sub(s.ownUsed) >= keepAliveEvery:
+		s.ownUsed = s.now
+		s.own.submit(keepAlive, nil)
+	}
+}
+
+// ask runs a command on the client's own connection, after all earlier ones, and returns
+// its reply, or nil if the session ended. The client gets the reply too if it is shown.
+func (s *session) ask(command []byte, shown bool) []byte {
+	if !s.settle() {
+		return nil
+	}
+	return s.askOn(s.own, command, shown)
+}
+
+// askOn is ask on any link, for a session that is settled.
+func (s *session) askOn(l *link, command []byte, shown bool) []byte {
+	var reply []byte
+	s.via = l
+	s.expect(&expectation{muted: !shown, edit: func(b []byte) []byte {
+		reply = b
+		return b
+	}})
+	if s.put(command); !s.settle() {
+		return nil
+	}
+	return reply
+}
+
+func failed(reply []byte) bool { return len(reply) == 0 || reply[0] == '-' }
+
+func hasPrefix(reply []byte, prefix string) bool { return bytes.HasPrefix(reply, []byte(prefix)) }
+
+// settle waits until all commands so far are answered, so that what the session knows of
+// its connection is true. It reports false if the session ended.
+func (s *session) settle() bool {
+	loose := s.loose
+	if s.loose = false; loose {
+		s.put(fenceCommand)
+	}
+	s.flush()
+	if !s.awaitAnswers() {
+		return false
+	}
+	s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false
+	if s.tx != nil && s.tx.refused.Load() {
+		s.endTransaction(true)
+	}
+	if loose {
+		s.checkSubscribed()
+	}
+	return !s.ended()
+}
+
+const (
+	// patience is how long a session waits on its own connection before it starts to
+	// watch the client.
+	patience = 10 * time.Millisecond
+	// afterHangUp is how long it then goes on for a client that has gone, unless it is
+	// waiting for a command that may be blocked.
+	afterHangUp = 10 * time.Second
+)
+
+func (s *session) awaitAnswers() bool {
+	var stalled, giveUp <-chan time.Time
+	var hungUp <-chan struct{}
+	if s.via == s.own && s.unanswered.Load() > 0 {
+		stalled = time.After(patience)
+	}
+	for s.unanswered.Load() > 0 {
+		select {
+		case <-s.wake:
+		case <-s.done:
+			return false
+		case <-stalled:
+			var stop func()
+			hungUp, stop = s.watch()
+			defer stop()
+		case <-hungUp:
+			if hungUp, giveUp = nil, time.After(afterHangUp); s.mayBlock {
+				s.end()
+			}
+		case <-giveUp:
+			s.end()
+		}
+	}
+	return !s.ended()
+}
+
+// watch reads ahead from the client until stop is called, as Redis would. Otherwise a
+// client that writes a long pipeline before it reads could deadlock, and one that leaves
+// during a blocked read would go unnoticed.
+func (s *session) watch() (hungUp <-chan struct{}, stop func()) {
+	gone, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		var err error
+		for err == nil && s.in.Buffered() < resp.MaxRequest && (s.accepted || s.in.Buffered() < mostUnsent) {
+			err = s.in.ReadAhead(s.client)
+		}
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			close(gone)
+		}
+	}()
+	return gone, func() {
+		_ = s.client.SetReadDeadline(longAgo)
+		<-stopped
+		_ = s.client.SetReadDeadline(time.Time{}) // serve checks for an end before it reads
+	}
+}

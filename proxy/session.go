@@ -1,0 +1,184 @@
+package proxy
+
+import (
+	"io"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidwall/redcon"
+
+	"streamguard/internal/resp"
+)
+
+const (
+	// lastWords bounds the time that a client gets to read its last replies.
+	lastWords = time.Minute
+	// linger is how long input is still read after the last reply. Closing a socket with
+	// unread input resets it, which can destroy that reply.
+	linger = 250 * time.Millisecond
+)
+
+// A session serves one client. Other goroutines use only the fields of the first block.
+type session struct {
+	server     *Server
+	client     *socket
+	unanswered atomic.Int64  // commands submitted on via whose replies the client has not been sent
+	wake       chan struct{} // signalled when unanswered comes to 0
+	done       chan struct{} // closed when no further command may be sent
+	endOnce    sync.Once
+	pinned     atomic.Bool // the own connection holds state that a lane would lack
+	ownConn    atomic.Pointer[socket]
+
+	in  resp.Requests
+	now time.Time // when the commands in hand were read
+
+	own         *link
+	ownUsed     time.Time
+	lane        *lane   // for the present identity
+	joined      []*lane // all that it has used, which WAIT must ask
+	noLaneUntil time.Time
+	replicated  map[bool][]int64 // see wait
+
+	via      *link // where the batch goes, and the unanswered commands are
+	batch    []byte
+	expected []expectation
+	load     struct{ commands, bytes int } // put on via since it was last seen idle
+	mayBlock bool                          // one of those commands may block
+	loose    bool                          // their replies cannot be counted: see fence
+
+	identity
+	accepted   bool // Redis has shown that it takes this client's commands
+	subscribed bool // in RESP2, as of the last fence
+	replies    replyMode
+	tx         *transaction
+
+	pause func(first bool) // s.beforeLookUp, bound once
+}
+
+func newSession(server *Server, client *socket) *session {
+	s := &session{server: server, client: client, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	s.pause = s.beforeLookUp
+	return s
+}
+
+func (s *session) run() {
+	defer s.hangUp()
+	conn, err := s.server.dial()
+	if err != nil {
+		s.apologise()
+		return
+	}
+	s.ownConn.Store(conn)
+	s.own = newLink(conn, s)
+	s.via, s.ownUsed = s.own, time.Now()
+	defer s.windDown()
+	defer func() {
+		if fault := recover(); fault != nil {
+			slog.Error("a client's session failed", "fault", fault, "stack", string(debug.Stack()))
+			s.abort()
+		}
+	}()
+	if s.admitted() {
+		s.serve()
+	}
+}
+
+func (s *session) serve() {
+	for !s.ended() && s.in.Fill(s.client) == nil {
+		s.now = time.Now()
+		for !s.ended() {
+			request, err := s.in.Next()
+			if err != nil && err.Guest && s.checkAccepted() {
+				continue
+			}
+			if err != nil {
+				if s.replies.next(); s.settle() {
+					s.reply(redcon.AppendError(nil, err.Error()))
+				}
+				return
+			}
+			if request == nil {
+				break
+			}
+			s.dispatch(request)
+		}
+		s.flush()
+	}
+}
+
+// apologise answers a client's first commands when Redis cannot be reached. The session
+// must not go on: a failed AUTH or SELECT could be followed by a write that succeeds.
+func (s *session) apologise() {
+	s.in.Trusted = true
+	_ = s.client.SetReadDeadline(time.Now().Add(linger))
+	_ = s.in.Fill(s.client) // a client that has yet to speak gets one error
+	sorry := []byte("-ERR streamguard cannot reach Redis; the command did not run\r\n")
+	s.client.send(sorry)
+	_, _ = s.in.Next()
+	for request, _ := s.in.Next(); request != nil; request, _ = s.in.Next() {
+		s.client.send(sorry)
+	}
+}
+
+// reply answers the present command from here. The session must be settled.
+func (s *session) reply(b []byte) {
+	if !s.replies.muted {
+		s.client.send(b)
+	}
+}
+
+// windDown lets the replies in flight through. The half-close tells Redis that the
+// client has gone, so that it drops a blocked read rather than hand it an entry.
+func (s *session) windDown() {
+	s.flush()
+	for s.via != s.own && s.unanswered.Load() > 0 {
+		<-s.wake
+	}
+	s.server.lanes.leave(s.joined)
+	_ = s.client.SetWriteDeadline(time.Now().Add(lastWords))
+	s.own.conn.closeWrite()
+	<-s.own.closed
+	s.endTransaction(false)
+}
+
+func (s *session) hangUp() {
+	s.client.closeWrite()
+	_ = s.client.SetReadDeadline(time.Now().Add(linger))
+	_, _ = io.Copy(io.Discard, s.client)
+	s.client.close()
+}
+
+// end stops the session taking commands. Replies in flight still reach the client.
+func (s *session) end() {
+	s.endOnce.Do(func() {
+		close(s.done)
+		_ = s.client.SetReadDeadline(longAgo)
+	})
+}
+
+// longAgo is a deadline that interrupts a read.
+var longAgo = time.Unix(1, 0)
+
+// abort ends the session without waiting for the client or for Redis.
+func (s *session) abort() {
+	s.end()
+	s.client.close()
+	if own := s.ownConn.Load(); own != nil {
+		own.close()
+	}
+}
+
+func (s *session) ended() bool { return isClosed(s.done) }
+
+// answer counts n commands as answered.
+func (s *session) answer(n int64) {
+	if s.unanswered.Add(-n) == 0 {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package proxy
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+const chunkSize = 64 << 10
+
+// A socket is a connection whose Write never waits: what the kernel will not take at once
+// is queued, and a goroutine that exists only for that long sends it. Writers bound the
+// queue with awaitRoom. After a failure, writes are discarded; the reader finds out why.
+type socket struct {
+	net.Conn
+	raw    syscall.RawConn
+	unsent atomic.Int64
+
+	mu      sync.Mutex
+	sent    sync.Cond
+	queue   [][]byte
+	muted   bool
+	pending []byte // the argument and result of attempt
+	attempt func(fd uintptr) bool
+}
+
+func newSocket(conn net.Conn) (*socket, error) {
+	s := &socket{Conn: conn}
+	s.sent.L = &s.mu
+	s.attempt = func(fd uintptr) bool {
+		if n, err := syscall.Write(int(fd), s.pending); err == nil {
+			s.pending = s.pending[n:]
+		}
+		return true
+	}
+	err := errors.ErrUnsupported
+	if c, ok := conn.(syscall.Conn); ok {
+		s.raw, err = c.SyscallConn()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Write sends or queues all of p, and keeps no reference to it.
+func (s *socket) Write(p []byte) (int, error) {
+	s.send(p)
+	return len(p), nil
+}
+
+func (s *socket) send(p []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.muted || len(p) == 0 {
+		return
+	}
+	if s.unsent.Load() == 0 {
+		s.pending = p
+		_ = s.raw.Write(s.attempt) // drain meets any error again
+		if p, s.pending = s.pending, nil; len(p) == 0 {
+			return
+		}
+		go s.drain()
+	}
+	s.unsent.Add(int64(len(p)))
+	for len(p) > 0 {
+		if len(s.queue) == 0 || len(s.queue[len(s.queue)-1]) == chunkSize {
+			s.queue = append(s.queue, make([]byte, 0, chunkSize))
+		}
+		last := &s.queue[len(s.queue)-1]
+		n := min(len(p), chunkSize-len(*last))
+		*last, p = append(*last, p[:n]...), p[n:]
+	}
+}
+
+func (s *socket) drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.queue) > 0 {
+		chunk := s.queue[0]
+		s.queue[0], s.queue = nil, s.queue[1:]
+		s.mu.Unlock()
+		_, err := s.Conn.Write(chunk)
+		s.mu.Lock()
+		if s.unsent.Add(-int64(len(chunk))); err != nil {
+			s.muted, s.queue = true, nil
+			s.unsent.Store(0)
+		}
+		s.sent.Broadcast()
+	}
+}
+
+// awaitRoom waits until no more than most bytes are queued.
+func (s *socket) awaitRoom(most int64) {
+	if s.unsent.Load() <= most {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.unsent.Load() > most {
+		s.sent.Wait()
+	}
+}
+
+// mute discards all later writes.
+func (s *socket) mute() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.muted = true
+}
+
+// closeWrite sends what is queued, then the end of the stream.
+func (s *socket) closeWrite() {
+	s.awaitRoom(0)
+	if half, ok := s.Conn.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		s.close()
+	}
+}
+
+func (s *socket) close() { _ = s.Close() }

@@ -1,0 +1,131 @@
+package rules
+
+import "slices"
+
+// A Glob is a compiled Redis pattern. Like KEYS, it matches bytes, not characters.
+type Glob struct {
+	text  string
+	steps []step
+}
+
+// A step is a star, or the set of bytes that one position accepts.
+type step struct {
+	star    bool
+	accepts [4]uint64
+}
+
+func (s *step) add(c byte)      { s.accepts[c/64] |= 1 << (c % 64) }
+func (s *step) has(c byte) bool { return s.accepts[c/64]&(1<<(c%64)) != 0 }
+
+func (s *step) invert() {
+	for i := range s.accepts {
+		s.accepts[i] = ^s.accepts[i]
+	}
+}
+
+// includes reports whether s accepts all that the one position t does.
+func (s *step) includes(t *step) bool {
+	for i := range s.accepts {
+		if t.accepts[i]&^s.accepts[i] != 0 {
+			return false
+		}
+	}
+	return !t.star
+}
+
+// NewGlob compiles a pattern. Every string is one, as in Redis.
+func NewGlob(pattern string) Glob {
+	g := Glob{text: pattern}
+	for p := pattern; p != ""; {
+		var s step
+		c := p[0]
+		p = p[1:]
+		switch {
+		case c == '*':
+			s.star = true
+		case c == '?':
+			s.invert()
+		case c == '[':
+			s, p = class(p)
+		case c == '\\' && p != "":
+			s.add(p[0])
+			p = p[1:]
+		default:
+			s.add(c)
+		}
+		g.steps = append(g.steps, s)
+	}
+	return g
+}
+
+// class compiles what follows a '['. One that is never closed runs to the end of the pattern.
+func class(p string) (s step, rest string) {
+	negated := p != "" && p[0] == '^'
+	if negated {
+		p = p[1:]
+	}
+	for p != "" && p[0] != ']' {
+		switch {
+		case p[0] == '\\' && len(p) >= 2:
+			s.add(p[1])
+			p = p[2:]
+		case len(p) >= 3 && p[1] == '-':
+			for c := int(min(p[0], p[2])); c <= int(max(p[0], p[2])); c++ {
+				s.add(byte(c))
+			}
+			p = p[3:]
+		default:
+			s.add(p[0])
+			p = p[1:]
+		}
+	}
+	if negated {
+		s.invert()
+	}
+	return s, p[min(1, len(p)):]
+}
+
+func (g Glob) String() string { return g.text }
+
+// Match reports whether the pattern matches all of name.
+func (g Glob) Match(name []byte) bool {
+	return g.spans(len(name), func(s *step, i int) bool { return s.has(name[i]) })
+}
+
+// covers reports whether g plainly matches every name that other does.
+func (g Glob) covers(other Glob) bool {
+	return g.spans(len(other.steps), func(s *step, i int) bool { return s.includes(&other.steps[i]) })
+}
+
+// spans lays the pattern over n positions. Only the latest star is ever retried, so the
+// time is at most n times the pattern's length.
+func (g Glob) spans(n int, fits func(s *step, i int) bool) bool {
+	at, afterStar, starEnd := 0, -1, 0
+	for i := 0; i < n; {
+		switch {
+		case at < len(g.steps) && g.steps[at].star:
+			at++
+			if at == len(g.steps) {
+				return true
+			}
+			afterStar, starEnd = at, i
+		case at < len(g.steps) && fits(&g.steps[at], i):
+			at++
+			i++
+		case afterStar >= 0:
+			starEnd++
+			at, i = afterStar, starEnd
+		default:
+			return false
+		}
+	}
+	return !slices.ContainsFunc(g.steps[at:], func(s step) bool { return !s.star })
+}
+
+// Globs matches what any of its patterns does.
+type Globs []Glob
+
+// Match reports whether any pattern matches name.
+func (gs Globs) Match(name []byte) bool {
+	return slices.ContainsFunc(gs, func(g Glob) bool { return g.Match(name) })
+}

@@ -1,0 +1,81 @@
+package rules
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"time"
+)
+
+// An ID is a stream entry's ID. The zero ID is older than any entry.
+type ID struct{ Ms, Seq uint64 }
+
+// End is later than every ID but itself. It bounds reads, and is never sent as a threshold.
+var End = ID{math.MaxUint64, math.MaxUint64}
+
+// idAt returns the first ID of the millisecond t, or the zero ID for a time before 1970.
+func idAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
+
+// Before reports whether id is older than other.
+func (id ID) Before(other ID) bool {
+	return id.Ms < other.Ms || id.Ms == other.Ms && id.Seq < other.Seq
+}
+
+func older(a, b ID) ID {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
+// Next returns the ID that follows id. End has none, and is returned as it is.
+func (id ID) Next() ID {
+	switch {
+	case id == End:
+		return id
+	case id.Seq == math.MaxUint64:
+		return ID{Ms: id.Ms + 1}
+	}
+	return ID{id.Ms, id.Seq + 1}
+}
+
+func (id ID) String() string { return string(id.appendText(nil)) }
+
+func (id ID) appendText(b []byte) []byte {
+	return strconv.AppendUint(append(strconv.AppendUint(b, id.Ms, 10), '-'), id.Seq, 10)
+}
+
+// ParseID reads an ID as leniently as Redis does: "5", "+05-1" and "5\x00junk" are all IDs.
+func ParseID(word []byte) (ID, bool) { return parseID(word, false) }
+
+// parseID also takes XADD's "5-*" if autoSeq is set.
+func parseID(word []byte, autoSeq bool) (id ID, ok bool) {
+	const longest = 127
+	if len(word) > longest {
+		return id, false
+	}
+	ms, seq, hasSeq := bytes.Cut(cString(word), []byte("-"))
+	if id.Ms, ok = idPart(ms); !ok || !hasSeq || autoSeq && string(seq) == "*" {
+		return id, ok
+	}
+	id.Seq, ok = idPart(seq)
+	return id, ok
+}
+
+// idPart follows C's strtoull, which skips blanks and wraps a negative number around.
+// Redis catches only the negative numbers that are written canonically.
+func idPart(b []byte) (uint64, bool) {
+	if n, ok := ParseInt(b); ok {
+		return uint64(n), n >= 0
+	}
+	b = bytes.TrimLeft(b, " \t\n\v\f\r")
+	negative := len(b) > 0 && b[0] == '-'
+	if negative || len(b) > 0 && b[0] == '+' {
+		b = b[1:]
+	}
+	n, err := strconv.ParseUint(string(b), 10, 64)
+	if negative {
+		n = -n
+	}
+	return n, err == nil
+}

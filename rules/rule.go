@@ -1,0 +1,98 @@
+// Package rules is the retention policy: which streams are governed, what an XADD
+// becomes, which XTRIMs are safe and what may be removed. It does no I/O and reads no
+// clock; what is known of a stream comes in as a [Stream].
+package rules
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// AnyDB makes a rule apply in every database.
+	AnyDB = -1
+	// Unlimited stands for a bound that is never reached. It leaves room to add to it.
+	Unlimited = math.MaxInt64 / 4
+	// DefaultMaxTrim is max_trim where the config gives none.
+	DefaultMaxTrim = 100_000
+)
+
+// reserved starts the keys of streamguard's own streams, which no rule governs.
+var reserved = []byte("streamguard:dead:")
+
+// A Rule is the policy for the streams that it matches. A zero limit or promise is absent.
+type Rule struct {
+	Name  string
+	Match Globs
+	DB    int
+
+	MaxLen   int64
+	MaxAge   time.Duration
+	MaxBytes int64
+	Exact    bool
+	MaxTrim  int64
+
+	MinLen int64
+	MinAge time.Duration
+
+	DropUnacked  bool
+	MaxBacklog   Amount // zero: the default
+	DropWhenFull bool
+	IgnoreGroups Globs
+
+	AllowTrim bool
+}
+
+// An Amount measures entries both ways.
+type Amount struct{ Entries, Bytes int64 }
+
+// Plus returns a + b.
+func (a Amount) Plus(b Amount) Amount { return Amount{a.Entries + b.Entries, a.Bytes + b.Bytes} }
+
+// Minus returns a - b.
+func (a Amount) Minus(b Amount) Amount { return Amount{a.Entries - b.Entries, a.Bytes - b.Bytes} }
+
+// UsesAge reports whether the rule's verdicts depend on how old entries are.
+func (r *Rule) UsesAge() bool { return r.MaxAge > 0 || r.MinAge > 0 }
+
+// Protects reports whether the rule keeps entries for the named group.
+func (r *Rule) Protects(group string) bool {
+	return !r.DropUnacked && !r.IgnoreGroups.Match([]byte(group))
+}
+
+func (r *Rule) promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
+
+func (r *Rule) inDB(db int) bool { return r.DB == AnyDB || r.DB == db }
+
+// A Set is the rules of one config, in order.
+type Set []*Rule
+
+// For returns the rule that governs key in db, or nil.
+func (s Set) For(db int, key []byte) *Rule {
+	for _, r := range s {
+		if r.inDB(db) && r.Match.Match(key) {
+			if bytes.HasPrefix(key, reserved) {
+				return nil
+			}
+			return r
+		}
+	}
+	return nil
+}
+
+// InDB reports whether any rule applies in db.
+func (s Set) InDB(db int) bool {
+	return slices.ContainsFunc(s, func(r *Rule) bool { return r.inDB(db) })
+}
+
+// Shadowing returns a rule of s that plainly takes every key that pattern matches in db, or nil.
+func (s Set) Shadowing(db int, pattern Glob) *Rule {
+	for _, r := range s {
+		if r.inDB(db) && slices.ContainsFunc(r.Match, func(g Glob) bool { return g.covers(pattern) }) {
+			return r
+		}
+	}
+	return nil
+}

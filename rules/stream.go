@@ -1,0 +1,112 @@
+package rules
+
+import (
+	"fmt"
+	"time"
+)
+
+// A Stream is what a look-up found. A missing key is an empty stream.
+type Stream struct {
+	Key    string
+	Len    int64
+	Bytes  int64 // known if the rule has max_bytes or the stream has groups
+	First  ID    // the oldest entry; known if the rule uses age
+	Groups []Group
+
+	Now  time.Time     // by Redis's clock
+	Skew time.Duration // how far the proxy's clock is from it
+
+	// Walk counts the entries older than before, up to most of them, and returns the
+	// ID of the last one counted. Redis has no such command, so it reads them. Whoever
+	// supplies it must discard the verdict if a walk failed.
+	Walk func(before ID, most int64) (n int64, last ID)
+}
+
+// A Group is a consumer group, with the oldest ID that it has yet to read or acknowledge.
+type Group struct {
+	Name  string
+	Needs ID
+}
+
+const (
+	// maxSkew is how far the two clocks may disagree before neither is trusted.
+	maxSkew = 2 * time.Minute
+	// firstTimestamp, in September 2001, parts Unix milliseconds from counters and seconds.
+	firstTimestamp = 1e12
+)
+
+// A view is a stream as one rule sees it.
+type view struct {
+	*Rule
+	*Stream
+
+	pinned   bool  // the stream has a group that the rule protects
+	floor    Group // the one that needs the oldest ID; Needs is End if there is none
+	expired  ID    // older entries are past max_age
+	promised ID    // min_age covers this ID and later ones
+	doubt    string
+}
+
+func (r *Rule) view(s *Stream) view {
+	v := view{Rule: r, Stream: s, floor: Group{Needs: End}, promised: End}
+	for _, g := range s.Groups {
+		if r.Protects(g.Name) && (!v.pinned || g.Needs.Before(v.floor.Needs)) {
+			v.pinned, v.floor = true, g
+		}
+	}
+	switch {
+	case !r.UsesAge():
+	case v.skewed():
+		v.doubt = fmt.Sprintf("the clocks of Redis and streamguard differ by %s, so the age of entries is unknown", s.Skew.Abs().Round(time.Second))
+	case s.Len > 0 && (s.First.Ms < firstTimestamp || idAt(s.Now.AddDate(1, 0, 0)).Before(s.First)):
+		v.doubt = "the stream's IDs are not timestamps, so the age of entries is unknown"
+	}
+	if r.MaxAge > 0 && v.doubt == "" {
+		v.expired = idAt(s.Now.Add(-r.MaxAge))
+	}
+	if r.MinAge > 0 {
+		if v.promised = idAt(s.Now.Add(-r.MinAge)); v.doubt != "" {
+			v.promised = ID{}
+		}
+	}
+	return v
+}
+
+func (v *view) skewed() bool { return v.UsesAge() && v.Skew.Abs() > maxSkew }
+
+// entrySize is the mean size of an entry, and at least 1.
+func (v *view) entrySize() int64 { return max(1, v.Bytes/max(1, v.Len)) }
+
+// fits returns how many entries the count and byte limits leave room for.
+func (v *view) fits() int64 {
+	n := int64(Unlimited)
+	if v.MaxLen > 0 {
+		n = v.MaxLen
+	}
+	if v.MaxBytes > 0 {
+		n = min(n, max(1, v.MaxBytes/v.entrySize()))
+	}
+	return n
+}
+
+// count returns how many entries are older than before, up to most, walking only if it must.
+func (v *view) count(before ID, most int64) int64 {
+	most = min(most, v.Len)
+	switch {
+	case most <= 0 || !v.First.Before(before):
+		return 0
+	case before == End:
+		return most
+	}
+	n, _ := v.Walk(before, most)
+	return n
+}
+
+// excess splits the entries that are past a limit, outside the promise and not among the
+// newest keep: those that may go, and the backlog that stays for a group.
+func (v *view) excess(keep int64) (removable, backlog int64) {
+	n := max(v.Len-v.fits(), v.count(v.expired, v.Len))
+	n = v.count(v.promised, min(n, v.Len-keep))
+	removable = v.count(v.floor.Needs, n)
+	return removable, n - removable
+}

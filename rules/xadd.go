@@ -1,0 +1,110 @@
+package rules
+
+import (
+	"fmt"
+	"time"
+)
+
+// A Permit is what one look-up allows the XADDs that follow it.
+type Permit struct {
+	Unprotected bool  // no entry can be protected, so an XADD may carry a trim
+	Len         int64 // the length found
+	Kept        int64 // the length at which a deferred cut holds the stream, or 0
+
+	Room  Amount // what can be added before the backlog might reach max_backlog
+	Slack Amount // how far past Room concurrent writes may run before they wait
+	Floor *Group // the group that needs the oldest ID, if there is one
+	Full  bool
+}
+
+// InDoubt is the permit when nothing is known: writes pass, untrimmed.
+var InDoubt = Permit{Room: Amount{Unlimited, Unlimited}}
+
+// Inject returns the clause for an XADD that came with own and is write number nth since
+// p's look-up, and its lease: the number of writes since the look-up for which it is safe.
+// A trim to N entries cannot reach what a new group needs until N more have been added.
+// Past the lease, the XADD must go with Bare(own).
+func (r *Rule) Inject(own Trim, p *Permit, nth int64) (t Trim, lease int64) {
+	if !p.Unprotected {
+		return t, 0
+	}
+	switch {
+	case r.holds(own):
+		t = own
+	case r.MaxLen > 0:
+		t = Trim{By: ByLen, Approx: !r.Exact, Len: max(r.MaxLen, p.Kept), Refs: own.Refs}
+	default:
+		return t, 0
+	}
+	if t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
+		// ACKED would rescan a backlog on every write, and both replicate wrongly with
+		// "MINID ~". A server that knows neither rejects KEEPREF in the same words.
+		t.Refs = KeepRef
+	}
+	switch {
+	case !t.Approx && p.Len+nth-t.Len > r.MaxTrim && (t.By == ByID || p.Len-t.Len >= r.MaxTrim):
+		return t, 0 // an exact trim takes no LIMIT
+	case t.Approx && (t.HasLimit || r.MaxTrim < defaultLimit):
+		if t.HasLimit = true; t.Limit == 0 || t.Limit > r.MaxTrim {
+			t.Limit = r.MaxTrim
+		}
+	}
+	if r.DropUnacked {
+		return t, Unlimited
+	}
+	if t.By == ByID {
+		return t, 1
+	}
+	return t, min(t.Len, Unlimited-1)
+}
+
+// Bare returns the clause that trims nothing, and that a server rejects if it would reject own.
+func Bare(own Trim) Trim { return Trim{Refs: own.Refs} }
+
+// Unmet returns an XADD's own clause if it holds and is not what was sent, or no clause.
+func (r *Rule) Unmet(own, sent Trim) Trim {
+	if r.holds(own) && sent.By == NoTrim {
+		return own
+	}
+	return Trim{}
+}
+
+// holds reports whether an XADD's own clause, if Plausible, counts beside the rule's limits.
+func (r *Rule) holds(own Trim) bool {
+	return r.AllowTrim && (own.By == ByID || own.By == ByLen && (r.MaxLen == 0 || own.Len < r.MaxLen))
+}
+
+// Plausible returns an XADD's own clause, or Bare(own) if its threshold is impossible.
+func Plausible(own Trim, now time.Time) Trim {
+	if own.By == ByID && impossible(own.ID, now) != "" {
+		return Bare(own)
+	}
+	return own
+}
+
+// Settled reports whether a stream is sure to be within its limits after the nth write
+// since p's look-up, which carried the clause sent.
+func (r *Rule) Settled(sent Trim, p *Permit, nth int64) bool {
+	if r.MaxAge > 0 || r.MaxBytes > 0 {
+		return false
+	}
+	return p.Len+nth <= r.MaxLen || sent.By == ByLen && !sent.HasLimit && p.Len <= sent.Len+nodeEntries
+}
+
+// Beyond reports whether since, the writes since the look-up, use up the room and the slack.
+func (p *Permit) Beyond(since Amount) bool {
+	most := p.Room.Plus(p.Slack)
+	return since.Entries > most.Entries || since.Bytes > most.Bytes && since.Entries > leastSlack
+}
+
+// Fills reports whether since, the writes since the look-up, might fill the stream.
+func (p *Permit) Fills(since Amount) bool {
+	return since.Entries > p.Room.Entries || since.Bytes > p.Room.Bytes
+}
+
+// RefuseFull words the refusal of an XADD to a stream that floor has filled.
+func (r *Rule) RefuseFull(key string, floor *Group) string {
+	return fmt.Sprintf("STREAMFULL rule %s: the backlog is at max_backlog, and group %s still needs entries from %s on; "+
+		"let it catch up, or free the stream with: streamguard release %s %[2]s",
+		Quote(r.Name), Quote(floor.Name), floor.Needs, Quote(key))
+}
