@@ -66,7 +66,7 @@ func (o *options) run(ctx context.Context) error {
 func report(l *load, samples [][]sample) error {
 	fmt.Printf("\n%s\n", l.name)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\tcommands/s\tp50 ms\tp99 ms\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
+	fmt.Fprintln(table, "\tcommands/s\tp50 ms\tp99 ms\tclient CPU\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
 	ours := samples[len(samples)-1]
 	for i, theirs := range samples {
 		median := func(of func(round int) float64) float64 {
@@ -77,10 +77,11 @@ func report(l *load, samples [][]sample) error {
 			slices.Sort(values)
 			return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 		}
-		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f×\t%.0f%%\t\n", l.sides[i].name,
+		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f×\t%.0f%%\t\n", l.sides[i].name,
 			median(func(r int) float64 { return theirs[r].rate }),
 			median(func(r int) float64 { return theirs[r].p50 }),
 			median(func(r int) float64 { return theirs[r].p99 }),
+			median(func(r int) float64 { return theirs[r].clientCPU }),
 			median(func(r int) float64 { return theirs[r].proxyCPU }),
 			median(func(r int) float64 { return theirs[r].redisCPU }),
 			median(func(r int) float64 { return ours[r].rate / theirs[r].rate }),

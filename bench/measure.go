@@ -34,7 +34,7 @@ type side struct {
 	beside  func(context.Context, *redis.Client) error // repeated during the run, straight to Redis
 }
 
-type sample struct{ rate, p50, p99, proxyCPU, redisCPU float64 }
+type sample struct{ rate, p50, p99, clientCPU, proxyCPU, redisCPU float64 }
 
 // measure runs one side once, on an empty Redis and a fresh proxy.
 func (r *rig) measure(ctx context.Context, l *load, s *side) (result sample, err error) {
@@ -92,6 +92,7 @@ func redisBenchmark(ctx context.Context, target *redistest.Process, l *load, s *
 	if err != nil {
 		return result, fmt.Errorf("%w: %s", err, &complaints)
 	}
+	result.clientCPU = (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds() * 1e6 / float64(commands)
 	rows, err := csv.NewReader(bytes.NewReader(out)).ReadAll()
 	if err != nil || len(rows) != 2 {
 		return result, fmt.Errorf("cannot read redis-benchmark's output: %s", out)

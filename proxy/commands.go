@@ -81,15 +81,26 @@ func init() {
 	}
 }
 
-func commandNamed(name []byte) command {
-	var upper [24]byte
-	if len(name) > len(upper) {
+// A lastCommand remembers one look-up in the table, since clients repeat themselves.
+type lastCommand struct {
+	name    [24]byte
+	length  int
+	command command
+}
+
+func (l *lastCommand) named(name []byte) command {
+	if len(name) > len(l.name) {
 		return command{}
 	}
-	for i, c := range name {
-		upper[i] = rules.Upper(c)
+	if string(name) != string(l.name[:l.length]) {
+		l.length = copy(l.name[:], name)
+		upper := l.name
+		for i, c := range name {
+			upper[i] = rules.Upper(c)
+		}
+		l.command = commands[string(upper[:len(name)])]
 	}
-	return commands[string(upper[:len(name)])]
+	return l.command
 }
 
 func (s *session) dispatch(r *resp.Request) {
@@ -97,7 +108,7 @@ func (s *session) dispatch(r *resp.Request) {
 	if len(r.Args) == 0 {
 		return
 	}
-	c := commandNamed(r.Args[0])
+	c := s.last.named(r.Args[0])
 	if !s.accepted && !c.greeting {
 		s.checkAccepted()
 	}

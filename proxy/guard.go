@@ -50,8 +50,8 @@ func (s *session) xtrim(r *resp.Request) {
 		s.forward(shared, r)
 		return
 	}
-	o := rules.ParseTrim(r.Args)
-	if o.Malformed {
+	o := &s.options
+	if o.ParseTrim(r.Args); o.Malformed {
 		s.forwardMalformed(r, o)
 		return
 	}
@@ -72,7 +72,10 @@ func (s *session) xtrim(r *resp.Request) {
 		s.refuse(harmless, verdict.Refusal, event)
 		return
 	}
-	s.send(shared, appendTrimmed(nil, r, verdict.Trim, 0), s.audited(event))
+	e := s.audited(event)
+	s.steer(shared, len(r.Raw))
+	s.expect(&e)
+	s.putHead(r, o, &verdict.Trim)
 }
 
 func (s *session) lookUpTrim(r *resp.Request, rule *rules.Rule, trim rules.Trim) rules.Verdict {

@@ -55,13 +55,16 @@ type reader struct {
 
 func (r *reader) run() {
 	for r.in.Fill(r.conn) == nil {
-		err := r.deliver()
-		r.flush()
-		if err != nil {
+		if err := r.deliver(); err != nil {
 			slog.Error("closing a connection to Redis", "error", err)
 			break
 		}
+		// Redis often answers a client's run of XADDs in two parts, the second close behind.
+		if r.seen == 0 || r.answers > 0 || r.owner != nil || !r.taken[r.next].ticket.Valid() {
+			r.flush()
+		}
 	}
+	r.flush()
 	r.conn.close()
 	if r.inFrame && r.expect != nil {
 		r.expect.session.client.mute() // an error would read as part of the reply

@@ -11,6 +11,8 @@ import (
 	"github.com/tidwall/redcon"
 
 	"streamguard/internal/resp"
+	"streamguard/internal/streams"
+	"streamguard/rules"
 )
 
 const (
@@ -55,12 +57,16 @@ type session struct {
 	replies    replyMode
 	tx         *transaction
 
-	pause func(first bool) // s.beforeLookUp, bound once
+	// Reused from one command to the next:
+	last    lastCommand
+	options rules.Options
+	write   streams.Write
+	clause  clause
 }
 
 func newSession(server *Server, client *socket) *session {
 	s := &session{server: server, client: client, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	s.pause = s.beforeLookUp
+	s.write.Own, s.write.Pause = &s.options.Trim, s.beforeLookUp
 	return s
 }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -24,13 +25,46 @@ type socket struct {
 	muted   bool
 	pending []byte // the argument and result of attempt
 	attempt func(fd uintptr) bool
+
+	read receiver
+}
+
+// A receiver holds the arguments and results of a read, so that making one allocates nothing.
+type receiver struct {
+	into []byte
+	n    int
+	err  error
+	call func(fd uintptr) bool
+}
+
+func (r *receiver) receive(fd uintptr) bool {
+	for r.err = syscall.EINTR; r.err == syscall.EINTR; {
+		r.n, r.err = sysRead(fd, r.into)
+	}
+	return r.err != syscall.EAGAIN
+}
+
+// Read is for one goroutine at a time.
+func (s *socket) Read(p []byte) (int, error) {
+	r := &s.read
+	r.into = p
+	err := s.raw.Read(r.call)
+	switch r.into = nil; {
+	case err != nil:
+		return 0, err
+	case r.err != nil:
+		return 0, r.err
+	case r.n == 0:
+		return 0, io.EOF
+	}
+	return r.n, nil
 }
 
 func newSocket(conn net.Conn) (*socket, error) {
 	s := &socket{Conn: conn}
-	s.sent.L = &s.mu
+	s.sent.L, s.read.call = &s.mu, s.read.receive
 	s.attempt = func(fd uintptr) bool {
-		if n, err := syscall.Write(int(fd), s.pending); err == nil {
+		if n, err := sysWrite(fd, s.pending); err == nil {
 			s.pending = s.pending[n:]
 		}
 		return true

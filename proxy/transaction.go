@@ -25,10 +25,12 @@ type transaction struct {
 	afterwards []func(ran bool)
 }
 
-func (tx *transaction) hold(t streams.Ticket) {
-	if n := len(tx.tickets); n == 0 || !tx.tickets[n-1].Join(&t) {
-		tx.tickets = append(tx.tickets, t)
+// hold takes t over: a queued write is answered before it has run.
+func (tx *transaction) hold(t *streams.Ticket) {
+	if n := len(tx.tickets); n == 0 || !tx.tickets[n-1].Join(t) {
+		tx.tickets = append(tx.tickets, *t)
 	}
+	*t = streams.Ticket{}
 }
 
 func (tx *transaction) finish(keeper *streams.Keeper, ran bool) {

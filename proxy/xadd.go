@@ -25,8 +25,8 @@ func (s *session) xadd(r *resp.Request) {
 		s.forward(shared, r)
 		return
 	}
-	o := rules.ParseAdd(r.Args)
-	if o.Malformed {
+	o := &s.options
+	if o.ParseAdd(r.Args); o.Malformed {
 		s.forwardMalformed(r, o)
 		return
 	}
@@ -36,74 +36,73 @@ func (s *session) xadd(r *resp.Request) {
 	}
 
 	s.steer(shared, len(r.Raw)) // first, so that nothing delays a write once it is admitted
-	w := streams.Write{
-		DB: s.database(), Key: r.Args[1], Rule: rule, Own: rules.Plausible(o.Trim, s.now),
-		Bytes: int64(len(r.From(o.IDAt))), Time: s.now,
-		Delayed: s.tx != nil || s.mayBlock, Queued: s.tx != nil, Pause: s.pause,
-	}
-	a := s.server.keeper.Admit(&w)
-	if a.Full != nil {
-		s.refuse(harmlessAdd(r), rule.RefuseFull(string(w.Key), a.Full), s.event(r, rule, rules.Trim{}))
+	o.Trim.Vet(s.now)
+	w := &s.write
+	w.DB, w.Key, w.Rule, w.Bytes, w.Time = s.database(), r.Args[1], rule, int64(len(r.From(o.IDAt))), s.now
+	w.Queued, w.Delayed = s.tx != nil, s.tx != nil || s.mayBlock
+	var e expectation
+	full := s.server.keeper.Admit(w, &e.ticket)
+	w.Key = nil // it would keep the request's buffer alive
+	switch {
+	case full != nil:
+		s.refuse(harmlessAdd(r), rule.RefuseFull(string(r.Args[1]), full), s.event(r, rule, rules.Trim{}))
 		return
-	}
-
-	e := expectation{ticket: a.Ticket}
-	if wish := rule.Unmet(w.Own, a.Trim); s.tx != nil || wish.By != rules.NoTrim {
-		s.answerLater(&e, wish)
+	case rule.Unmet(&o.Trim, &w.Trim):
+		s.wish(&e, o.Trim)
+	case s.tx != nil:
+		s.tx.hold(&e.ticket)
 	}
 	s.expect(&e)
-	s.batch = appendAddHead(s.batch, r, &o, a.Trim)
+	s.putHead(r, o, &w.Trim)
 	s.put(r.From(o.IDAt))
 }
 
-// answerLater hands e's ticket back when the write has run, which in MULTI is not when
-// it is answered.
-func (s *session) answerLater(e *expectation, wish rules.Trim) {
+// wish has the client's own clause applied afterwards, if Redis accepts the write that e is for.
+func (s *session) wish(e *expectation, own rules.Trim) {
 	ticket := e.ticket
 	e.ticket = streams.Ticket{}
-	if wish.By == rules.NoTrim {
-		s.tx.hold(ticket)
-		return
-	}
 	s.whenRun(e, func(ok bool) {
 		if !ok {
-			wish = rules.Trim{}
+			own = rules.Trim{}
 		}
-		s.server.keeper.Answered(&ticket, wish)
+		s.server.keeper.Answered(&ticket, own)
 	})
 }
 
-// appendAddHead appends all of an XADD that comes before its ID, with trim as its clause.
-func appendAddHead(b []byte, r *resp.Request, o *rules.Options, trim rules.Trim) []byte {
-	others := len(r.Args) - o.IDAt + len(o.Idempotent)
+// putHead adds to the batch all that stands before an XADD's ID, or all of an XTRIM,
+// with trim in place of the client's clause.
+func (s *session) putHead(r *resp.Request, o *rules.Options, trim *rules.Trim) {
+	s.clause.set(trim)
+	words := 2 + s.clause.words + len(o.Idempotent) + len(r.Args) - o.IDAt
 	if o.NoMkStream {
-		others++
+		words++
 	}
-	b = appendTrimmed(b, r, trim, others)
+	b := append(append(redcon.AppendArray(s.batch, words), r.Before(2)...), s.clause.encoded...)
 	if o.NoMkStream {
 		b = redcon.AppendBulkString(b, "NOMKSTREAM")
 	}
 	for _, word := range o.Idempotent {
 		b = redcon.AppendBulk(b, word)
 	}
-	return b
+	s.batch = b
 }
 
-// appendTrimmed appends r's name and key and then trim, as a command that has others more
-// arguments to come.
-func appendTrimmed(b []byte, r *resp.Request, trim rules.Trim, others int) []byte {
-	var scratch [96]byte
-	words := trim.AppendWords(scratch[:0])
-	b = redcon.AppendArray(b, 2+bytes.Count(words, []byte{' '})+others)
-	b = redcon.AppendBulk(redcon.AppendBulk(b, r.Args[0]), r.Args[1])
-	for len(words) > 0 {
-		end := 1
-		for end < len(words) && words[end] != ' ' {
-			end++
-		}
-		b, words = redcon.AppendBulk(b, words[1:end]), words[end:]
+// A clause is the encoding of the last trim that a session sent, which is usually the next.
+type clause struct {
+	trim    rules.Trim
+	words   int
+	encoded []byte
+}
+
+func (c *clause) set(trim *rules.Trim) {
+	if *trim == c.trim {
+		return
 	}
-	return b
+	var scratch [128]byte
+	*c = clause{trim: *trim, encoded: c.encoded[:0]}
+	for word := range bytes.FieldsSeq(trim.AppendWords(scratch[:0])) {
+		c.words, c.encoded = c.words+1, redcon.AppendBulk(c.encoded, word)
+	}
 }
 
 // nonsense is no option, number or ID to any server.
@@ -115,7 +114,7 @@ func harmlessAdd(r *resp.Request) []byte {
 }
 
 // forwardMalformed lets Redis word the error, and makes sure that there is one.
-func (s *session) forwardMalformed(r *resp.Request, o rules.Options) {
+func (s *session) forwardMalformed(r *resp.Request, o *rules.Options) {
 	args := slices.Clone(r.Args)
 	if o.Unknown > 0 {
 		args[o.Unknown] = nonsense

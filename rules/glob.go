@@ -1,11 +1,17 @@
 package rules
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // A Glob is a compiled Redis pattern. Like KEYS, it matches bytes, not characters.
 type Glob struct {
 	text  string
 	steps []step
+	// Most patterns are a literal prefix and a star, which needs no steps.
+	prefix   string
+	isPrefix bool
 }
 
 // A step is a star, or the set of bytes that one position accepts.
@@ -36,6 +42,8 @@ func (s *step) includes(t *step) bool {
 // NewGlob compiles a pattern. Every string is one, as in Redis.
 func NewGlob(pattern string) Glob {
 	g := Glob{text: pattern}
+	g.prefix, g.isPrefix = strings.CutSuffix(pattern, "*")
+	g.isPrefix = g.isPrefix && !strings.ContainsAny(g.prefix, `*?[\`)
 	for p := pattern; p != ""; {
 		var s step
 		c := p[0]
@@ -85,21 +93,24 @@ func class(p string) (s step, rest string) {
 	return s, p[min(1, len(p)):]
 }
 
-func (g Glob) String() string { return g.text }
+func (g *Glob) String() string { return g.text }
 
 // Match reports whether the pattern matches all of name.
-func (g Glob) Match(name []byte) bool {
+func (g *Glob) Match(name []byte) bool {
+	if g.isPrefix {
+		return len(name) >= len(g.prefix) && string(name[:len(g.prefix)]) == g.prefix
+	}
 	return g.spans(len(name), func(s *step, i int) bool { return s.has(name[i]) })
 }
 
 // covers reports whether g plainly matches every name that other does.
-func (g Glob) covers(other Glob) bool {
+func (g *Glob) covers(other Glob) bool {
 	return g.spans(len(other.steps), func(s *step, i int) bool { return s.includes(&other.steps[i]) })
 }
 
 // spans lays the pattern over n positions. Only the latest star is ever retried, so the
 // time is at most n times the pattern's length.
-func (g Glob) spans(n int, fits func(s *step, i int) bool) bool {
+func (g *Glob) spans(n int, fits func(s *step, i int) bool) bool {
 	at, afterStar, starEnd := 0, -1, 0
 	for i := 0; i < n; {
 		switch {
@@ -127,5 +138,10 @@ type Globs []Glob
 
 // Match reports whether any pattern matches name.
 func (gs Globs) Match(name []byte) bool {
-	return slices.ContainsFunc(gs, func(g Glob) bool { return g.Match(name) })
+	for i := range gs {
+		if gs[i].Match(name) {
+			return true
+		}
+	}
+	return false
 }

@@ -87,23 +87,22 @@ type Options struct {
 }
 
 // ParseAdd reads a whole XADD command.
-func ParseAdd(args [][]byte) Options {
-	o := parseOptions(args, true)
+func (o *Options) ParseAdd(args [][]byte) {
+	o.parse(args, true)
 	fields := len(args) - o.IDAt - 1
 	o.Malformed = o.Malformed || fields < 2 || fields%2 != 0
-	return o
 }
 
 // ParseTrim reads a whole XTRIM command.
-func ParseTrim(args [][]byte) Options {
-	o := parseOptions(args, false)
+func (o *Options) ParseTrim(args [][]byte) {
+	o.parse(args, false)
 	o.Malformed = o.Malformed || o.Trim.By == NoTrim
-	return o
 }
 
-// parseOptions follows Redis: a word is an option only if its arguments follow it, and
+// parse follows Redis: a word is an option only if its arguments follow it, and
 // in XADD the first word that is no option is the ID.
-func parseOptions(args [][]byte, add bool) (o Options) {
+func (o *Options) parse(args [][]byte, add bool) {
+	*o = Options{}
 	t := &o.Trim
 	i := 2
 	for ; i < len(args) && !o.Malformed; i++ {
@@ -137,7 +136,6 @@ func parseOptions(args [][]byte, add bool) (o Options) {
 	}
 	o.IDAt = i
 	o.Malformed = o.Malformed || t.HasLimit && !t.Approx
-	return o
 }
 
 func (o *Options) threshold(by Strategy, args [][]byte, i int) {

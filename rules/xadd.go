@@ -20,71 +20,71 @@ type Permit struct {
 // InDoubt is the permit when nothing is known: writes pass, untrimmed.
 var InDoubt = Permit{Room: Amount{Unlimited, Unlimited}}
 
-// Inject returns the clause for an XADD that came with own and is write number nth since
-// p's look-up, and its lease: the number of writes since the look-up for which it is safe.
-// A trim to N entries cannot reach what a new group needs until N more have been added.
-// Past the lease, the XADD must go with Bare(own).
-func (r *Rule) Inject(own Trim, p *Permit, nth int64) (t Trim, lease int64) {
-	if !p.Unprotected {
-		return t, 0
-	}
-	switch {
+// An Injection is the trim that an XADD could carry. This is the hot path, so it is filled
+// in place: copying clauses costs more than deciding them.
+type Injection struct {
+	Trim Trim
+	// Term is for how many writes since the look-up Trim is safe: a trim to N entries cannot
+	// reach what a new group needs until N more have been added. Past it, use Strip.
+	Term int64
+}
+
+// Inject decides an XADD that came with the clause own, and is write number nth since p's look-up.
+func (r *Rule) Inject(own *Trim, p *Permit, nth int64, in *Injection) {
+	t := &in.Trim
+	switch in.Term = 0; {
+	case !p.Unprotected:
+		return
 	case r.holds(own):
-		t = own
+		*t = *own
 	case r.MaxLen > 0:
-		t = Trim{By: ByLen, Approx: !r.Exact, Len: max(r.MaxLen, p.Kept), Refs: own.Refs}
+		*t = Trim{By: ByLen, Approx: !r.Exact, Len: max(r.MaxLen, p.Kept), Refs: own.Refs}
 	default:
-		return t, 0
+		return
 	}
 	if t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
 		// ACKED would rescan a backlog on every write, and both replicate wrongly with
 		// "MINID ~". A server that knows neither rejects KEEPREF in the same words.
 		t.Refs = KeepRef
 	}
-	switch {
-	case !t.Approx && p.Len+nth-t.Len > r.MaxTrim && (t.By == ByID || p.Len-t.Len >= r.MaxTrim):
-		return t, 0 // an exact trim takes no LIMIT
-	case t.Approx && (t.HasLimit || r.MaxTrim < defaultLimit):
+	if t.Approx && (t.HasLimit || r.MaxTrim < defaultLimit) {
 		if t.HasLimit = true; t.Limit == 0 || t.Limit > r.MaxTrim {
 			t.Limit = r.MaxTrim
 		}
 	}
-	if r.DropUnacked {
-		return t, Unlimited
+	switch {
+	case !t.Approx && t.By == ByLen && p.Len-t.Len >= r.MaxTrim, !t.Approx && t.By == ByID && p.Len+nth > r.MaxTrim:
+		// An exact trim takes no LIMIT, and this one might remove more than max_trim.
+	case r.DropUnacked:
+		in.Term = Unlimited
+	case t.By == ByID:
+		in.Term = 1
+	default:
+		in.Term = min(t.Len, Unlimited-1)
 	}
-	if t.By == ByID {
-		return t, 1
-	}
-	return t, min(t.Len, Unlimited-1)
 }
 
-// Bare returns the clause that trims nothing, and that a server rejects if it would reject own.
-func Bare(own Trim) Trim { return Trim{Refs: own.Refs} }
+// Strip makes t the clause that trims nothing, and that a server rejects if it would reject own.
+func (t *Trim) Strip(own *Trim) { *t = Trim{Refs: own.Refs} }
 
-// Unmet returns an XADD's own clause if it holds and is not what was sent, or no clause.
-func (r *Rule) Unmet(own, sent Trim) Trim {
-	if r.holds(own) && sent.By == NoTrim {
-		return own
+// Vet strips an XADD's own clause if no client can mean its threshold.
+func (t *Trim) Vet(now time.Time) {
+	if t.By == ByID && impossible(t.ID, now) != "" {
+		t.Strip(t)
 	}
-	return Trim{}
 }
 
-// holds reports whether an XADD's own clause, if Plausible, counts beside the rule's limits.
-func (r *Rule) holds(own Trim) bool {
+// Unmet reports whether an XADD's own clause holds, though the XADD went without it.
+func (r *Rule) Unmet(own, sent *Trim) bool { return r.holds(own) && sent.By == NoTrim }
+
+// holds reports whether an XADD's own clause counts beside the rule's limits.
+func (r *Rule) holds(own *Trim) bool {
 	return r.AllowTrim && (own.By == ByID || own.By == ByLen && (r.MaxLen == 0 || own.Len < r.MaxLen))
-}
-
-// Plausible returns an XADD's own clause, or Bare(own) if its threshold is impossible.
-func Plausible(own Trim, now time.Time) Trim {
-	if own.By == ByID && impossible(own.ID, now) != "" {
-		return Bare(own)
-	}
-	return own
 }
 
 // Settled reports whether a stream is sure to be within its limits after the nth write
 // since p's look-up, which carried the clause sent.
-func (r *Rule) Settled(sent Trim, p *Permit, nth int64) bool {
+func (r *Rule) Settled(sent *Trim, p *Permit, nth int64) bool {
 	if r.MaxAge > 0 || r.MaxBytes > 0 {
 		return false
 	}

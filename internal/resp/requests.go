@@ -35,13 +35,17 @@ func (e *ProtocolError) Error() string { return "ERR Protocol error: " + e.Text 
 
 // A Request is one command. It points into the framer's buffer.
 type Request struct {
-	Args [][]byte // none for an empty request, which Redis skips
-	Raw  []byte   // in canonical form, so that every server reads the same Args from it
-	ends []int
+	Args  [][]byte // none for an empty request, which Redis skips
+	Raw   []byte   // in canonical form, so that every server reads the same Args from it
+	first int      // where the first argument starts
+	ends  []int
 }
 
 // From returns the part of Raw that starts with argument i, which must not be the first.
 func (r *Request) From(i int) []byte { return r.Raw[r.ends[i-1]:] }
+
+// Before returns the part of Raw that holds the arguments before i, which must not be the first.
+func (r *Request) Before(i int) []byte { return r.Raw[r.first:r.ends[i-1]] }
 
 // Requests splits what a client sends into commands.
 type Requests struct {
@@ -96,6 +100,7 @@ func (q *Requests) Next() (*Request, *ProtocolError) {
 		case n > maxGuestArgs && !q.Trusted:
 			return nil, &ProtocolError{Text: "unauthenticated multibulk length", Guest: true}
 		}
+		r.first = next
 		q.at, q.owed, q.starts, r.ends = next, int(max(n, 0)), q.starts[:0], r.ends[:0]
 	}
 	for ; q.owed > 0; q.owed-- {
@@ -148,8 +153,13 @@ var errCRLF = &ProtocolError{Text: "invalid CRLF in request"}
 // past the line, or 0 if that is incomplete or wrong.
 func header(b []byte, at int, countName, lengthName string) (n int64, next int, _ *ProtocolError) {
 	line := b[at:]
-	if len(line) >= 4 && line[2] == '\r' && line[3] == '\n' && line[1]-'0' <= 9 && line[0] != '\r' {
-		return int64(line[1] - '0'), at + 4, nil // most lengths have one digit
+	if len(line) >= 5 && line[0] != '\r' { // most lengths have one digit or two
+		switch tens, ones := line[1]-'0', line[2]-'0'; {
+		case tens <= 9 && string(line[2:4]) == "\r\n":
+			return int64(tens), at + 4, nil
+		case tens-1 <= 8 && ones <= 9 && string(line[3:5]) == "\r\n":
+			return int64(10*tens + ones), at + 5, nil
+		}
 	}
 	cr := bytes.IndexByte(line, '\r')
 	switch {
@@ -188,6 +198,7 @@ func (q *Requests) inline(b []byte) (*Request, *ProtocolError) {
 	}
 	r := &q.request
 	r.Args, r.Raw, r.ends = words, redcon.AppendArray(nil, len(words)), r.ends[:0]
+	r.first = len(r.Raw)
 	for _, word := range words {
 		r.Raw = redcon.AppendBulk(r.Raw, word)
 		r.ends = append(r.ends, len(r.Raw))

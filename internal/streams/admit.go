@@ -21,7 +21,7 @@ type Write struct {
 	DB    int
 	Key   []byte
 	Rule  *rules.Rule
-	Own   rules.Trim // the client's clause
+	Own   *rules.Trim // the client's clause
 	Bytes int64
 	Time  time.Time
 	// Delayed means that it may run long after it is sent: in MULTI, or behind a blocking command.
@@ -30,13 +30,8 @@ type Write struct {
 	Queued bool
 	// Pause is called before any wait, with first set if this is a stream's first look-up.
 	Pause func(first bool)
-}
 
-// An Admission is what becomes of a Write.
-type Admission struct {
-	Full   *rules.Group // if set, the write is refused for this group's sake
-	Trim   rules.Trim   // the clause to send
-	Ticket Ticket
+	rules.Injection // filled in by Admit, with the clause to send
 }
 
 // A Ticket stands for admitted writes to one stream. It must be handed to Answered once
@@ -60,39 +55,40 @@ func (t *Ticket) Join(other *Ticket) bool {
 	return true
 }
 
-// Admit decides a write. It waits, for a few seconds at most, where that needs a look-up.
-func (k *Keeper) Admit(w *Write) Admission {
+// Admit fills in a write's clause and its ticket t, or returns the group that has filled the
+// stream. It waits, for a few seconds at most, where that takes a look-up.
+func (k *Keeper) Admit(w *Write, t *Ticket) (full *rules.Group) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.stream(w.DB, w.Key, w.Rule)
 	one := rules.Amount{Entries: 1, Bytes: w.Bytes}
 	for looks, landed := 0, false; ; {
 		p, since := &s.permit, s.admitted.Plus(one).Minus(s.base)
-		trim, term := w.Rule.Inject(w.Own, p, since.Entries)
-		if term < rules.Unlimited && (w.Delayed || !s.lease.open(w.Time)) {
-			term = 0
+		if w.Rule.Inject(w.Own, p, since.Entries, &w.Injection); w.Term < rules.Unlimited && (w.Delayed || !s.lease.open(w.Time)) {
+			w.Term = 0
 		}
 		alone := s.admitted == s.answered
 
 		switch {
 		case looks == 0 && (s.looked.IsZero() || p.Full && w.Time.Sub(s.looked) > trimDelay):
 		case p.Full:
-			return Admission{Full: p.Floor}
+			return p.Floor
 		case looks == 0 && alone && p.Fills(since) && !w.Rule.DropWhenFull, looks < mostLooks && p.Beyond(since):
 		case w.Queued && p.Beyond(since) && p.Floor != nil && !w.Rule.DropWhenFull:
-			return Admission{Full: p.Floor}
+			return p.Floor
 		case s.lease.overtakes(p, since.Entries):
 			k.awaitLanding(s, func() { w.Pause(false) })
 			landed = true
 			continue
-		case looks == 0 && 0 < term && term < since.Entries && s.lease.worthRenewing(term, alone, landed):
+		case looks == 0 && 0 < w.Term && w.Term < since.Entries && s.lease.worthRenewing(w.Term, alone, landed):
 			s.lease.renewing = true
 			k.awaitLook(s, w)
 			s.lease.renewing = false
 			looks++
 			continue
 		default:
-			return k.admit(s, w, since, trim, term)
+			k.admit(s, w, t, since)
+			return nil
 		}
 		if looks++; !k.awaitLook(s, w) {
 			looks = mostLooks
@@ -100,28 +96,27 @@ func (k *Keeper) Admit(w *Write) Admission {
 	}
 }
 
-func (k *Keeper) admit(s *stream, w *Write, since rules.Amount, trim rules.Trim, term int64) Admission {
-	t := Ticket{stream: s, amount: rules.Amount{Entries: 1, Bytes: w.Bytes}}
+func (k *Keeper) admit(s *stream, w *Write, t *Ticket, since rules.Amount) {
+	*t = Ticket{stream: s, amount: rules.Amount{Entries: 1, Bytes: w.Bytes}}
 	s.admitted = s.admitted.Plus(t.amount)
-	nth := since.Entries
+	nth, term := since.Entries, w.Term
 	switch {
 	case nth > term:
-		if trim = rules.Bare(w.Own); term > 0 {
+		if w.Trim.Strip(w.Own); term > 0 {
 			s.lease.rest(w.Time)
 		}
 	case term < rules.Unlimited:
 		t.leased = true
 		s.lease.grant(term)
 	}
-	t.trimNext = !w.Rule.Settled(trim, &s.permit, nth) || nth >= staleWrites && w.Time.Sub(s.looked) > staleAfter
+	t.trimNext = !w.Rule.Settled(&w.Trim, &s.permit, nth) || nth >= staleWrites && w.Time.Sub(s.looked) > staleAfter
 
 	// Ask for the next look-up while writes can still go on without it.
 	if !s.visiting && (t.leased && term >= shortLease && 2*nth > term ||
-		t.trimNext && trim.By == rules.NoTrim && nth%trimEvery == 0 ||
+		t.trimNext && w.Trim.By == rules.NoTrim && nth%trimEvery == 0 ||
 		s.permit.Beyond(since.Plus(since))) {
 		k.ask(&k.now, s)
 	}
-	return Admission{Trim: trim, Ticket: t}
 }
 
 // awaitLook waits for a look-up that begins after now.

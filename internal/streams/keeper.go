@@ -32,6 +32,7 @@ type Keeper struct {
 
 	mu      sync.Mutex
 	streams map[name]*stream
+	latest  *stream // spares a busy stream the map
 	cost    int
 	allMet  bool  // a whole sweep has met every stream that was there before the rules
 	now     queue // streams that a write is waiting for, or soon will be
@@ -131,8 +132,11 @@ func (k *Keeper) flag(q *queue, s *stream) *bool {
 
 // stream returns what is remembered of a key, starting afresh if nothing is.
 func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
-	if s := k.streams[name{db, string(key)}]; s != nil {
+	if s := k.latest; s != nil && s.db == db && s.key == string(key) {
 		return s
+	}
+	if k.latest = k.streams[name{db, string(key)}]; k.latest != nil {
+		return k.latest
 	}
 	s := &stream{name: name{db, string(key)}, rule: rule, permit: rules.InDoubt, history: rules.History{Met: k.allMet}}
 	k.cost += streamCost + len(key)
@@ -152,7 +156,7 @@ func (k *Keeper) forget(s *stream) {
 	inUse := s.users > 0 || s.visiting || s.inNow || s.admitted != s.answered || s.lease.holds > 0
 	if !inUse && s.history.Kept == 0 && s.history.Allowance == 0 && k.streams[s.name] == s {
 		delete(k.streams, s.name)
-		k.cost -= streamCost + len(s.key)
+		k.cost, k.latest = k.cost-streamCost-len(s.key), nil
 	}
 }
 
