@@ -92,18 +92,12 @@ func (s *session) lookUpTrim(r *resp.Request, rule *rules.Rule, trim rules.Trim)
 // audited returns the expectation that audits a client's removal once it has run.
 func (s *session) audited(event *audit.Event) (e expectation) {
 	event.Action = audit.ClientRemove
-	s.whenRun(&e, func(ok bool) {
-		if ok {
+	s.whenRun(&e, func(reply []byte) {
+		if removed := integers(reply); len(removed) == 1 {
+			event.Removed = removed[0]
 			s.server.audit.Record(*event)
 		}
 	})
-	record := e.answered
-	e.answered = func(head []byte) {
-		if n := integers(head); len(n) == 1 {
-			event.Removed = n[0]
-		}
-		record(head)
-	}
 	return e
 }
 
@@ -121,7 +115,7 @@ func (s *session) regroup(r *resp.Request) {
 	}
 	release := s.server.keeper.Hold(s.database(), r.Args[key], rule, s.flush)
 	var e expectation
-	s.whenRun(&e, func(bool) { release() })
+	s.whenRun(&e, func([]byte) { release() })
 	if s.tx != nil {
 		s.tx.blind = "a group change"
 	}

@@ -17,12 +17,7 @@ var pingCommand = resp.Command("PING")
 // checkAccepted asks whether Redis takes this client's commands. A no is not remembered,
 // since the password may be lifted at any time.
 func (s *session) checkAccepted() bool {
-	reply := s.ask(pingCommand, false)
-	switch {
-	case hasPrefix(reply, "-DENIED"), hasPrefix(reply, "-ERR max number of clients"):
-		s.client.send(reply) // Redis's farewell, which came unasked
-		s.end()
-	case reply != nil:
+	if reply := s.ask(pingCommand, false); reply != nil {
 		s.accept(!hasPrefix(reply, "-NOAUTH"))
 		if hasPrefix(reply, "-ERR") { // PING is renamed, so this tells nothing
 			s.pinned.Store(true)
@@ -135,7 +130,7 @@ func (s *session) useDB(db int) {
 func (s *session) reset(r *resp.Request) {
 	reply := s.ask(r.Raw, false)
 	if !failed(reply) {
-		s.endTransaction(false)
+		s.endTransaction()
 		s.become(identity{})
 		s.accept(false)
 		s.subscribed, s.replies = false, replyMode{}

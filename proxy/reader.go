@@ -32,9 +32,10 @@ var (
 // A reader is the goroutine that takes a link's replies to their clients.
 type reader struct {
 	*link
-	in     resp.Buffer
-	frames resp.Replies
-	opaque bool // Redis has stopped speaking RESP
+	in      resp.Buffer
+	frames  resp.Replies
+	greeted bool // a frame has come
+	opaque  bool // Redis has stopped speaking RESP
 
 	taken []expectation // from the link's queue; next is the first still open
 	next  int
@@ -117,11 +118,19 @@ func (r *reader) begin(line []byte) {
 	if !r.frames.Flat && (kind == '>' || kind == '+' && line[1]-'0' <= 9 && r.monitored.Load()) {
 		return
 	}
+	if !r.greeted {
+		if r.greeted = true; hasPrefix(line, "-DENIED") || hasPrefix(line, "-ERR max number of clients") {
+			return // Redis turns the connection away, whatever it has sent
+		}
+	}
 	e := r.oldest()
 	if e == nil || e.noArrays && kind == '*' {
 		return
 	}
 	r.expect = e
+	if r.owner != nil && string(line) == queuedReply {
+		r.owner.queued++
+	}
 	if e.answered != nil && !r.frames.Flat {
 		r.head = append(r.head[:0], line[:min(len(line), headSize)]...)
 	}

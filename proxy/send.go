@@ -151,7 +151,7 @@ func (s *session) settle() bool {
 	}
 	s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false
 	if s.tx != nil && s.tx.refused.Load() {
-		s.endTransaction(true)
+		s.endTransaction()
 	}
 	if loose {
 		s.checkSubscribed()

@@ -33,6 +33,7 @@ type session struct {
 	endOnce    sync.Once
 	pinned     atomic.Bool // the own connection holds state that a lane would lack
 	ownConn    atomic.Pointer[socket]
+	queued     int // commands that Redis has queued since MULTI; only the own link's reader uses it
 
 	in  resp.Requests
 	now time.Time // when the commands in hand were read
@@ -147,7 +148,7 @@ func (s *session) windDown() {
 	_ = s.client.SetWriteDeadline(time.Now().Add(lastWords))
 	s.own.conn.closeWrite()
 	<-s.own.closed
-	s.endTransaction(false)
+	s.endTransaction()
 }
 
 func (s *session) hangUp() {

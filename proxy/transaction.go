@@ -2,7 +2,10 @@ package proxy
 
 import (
 	"context"
+	"maps"
 	"math"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"streamguard/internal/resp"
@@ -20,10 +23,15 @@ type transaction struct {
 	blind     string // a queued command whose effect a look-up cannot see
 	uncounted bool   // EXEC's reply may not be as long as it says
 
-	tickets []streams.Ticket // of the queued writes
-	// afterwards is called when the transaction ends, with whether its commands ran.
-	afterwards []func(ran bool)
+	tickets   []streams.Ticket // of the queued writes
+	inspected bool             // something waits for a part of EXEC's reply
+
+	mu      sync.Mutex
+	over    bool
+	waiting map[int]func(reply []byte) // by position in EXEC's reply
 }
+
+const queuedReply = "+QUEUED\r\n"
 
 // hold takes t over: a queued write is answered before it has run.
 func (tx *transaction) hold(t *streams.Ticket) {
@@ -33,12 +41,34 @@ func (tx *transaction) hold(t *streams.Ticket) {
 	*t = streams.Ticket{}
 }
 
-func (tx *transaction) finish(keeper *streams.Keeper, ran bool) {
+// await has f called with the reply at a position of EXEC's.
+func (tx *transaction) await(position int, f func(reply []byte)) {
+	tx.mu.Lock()
+	defer tx.mu.Unlock()
+	if tx.over {
+		f(nil)
+		return
+	}
+	if tx.waiting == nil {
+		tx.waiting = map[int]func([]byte){}
+	}
+	tx.waiting[position] = f
+}
+
+// finish is called once, with the replies of the commands that ran.
+func (tx *transaction) finish(keeper *streams.Keeper, replies [][]byte) {
 	for i := range tx.tickets {
 		keeper.Answered(&tx.tickets[i], rules.Trim{})
 	}
-	for _, f := range tx.afterwards {
-		f(ran)
+	tx.mu.Lock()
+	defer tx.mu.Unlock()
+	tx.over = true
+	for _, position := range slices.Sorted(maps.Keys(tx.waiting)) {
+		var reply []byte
+		if position < len(replies) {
+			reply = replies[position]
+		}
+		tx.waiting[position](reply)
 	}
 }
 
@@ -58,23 +88,28 @@ func (s *session) inTransaction() bool {
 	return s.tx != nil
 }
 
-func (s *session) endTransaction(ran bool) {
+func (s *session) endTransaction() {
 	if s.tx != nil {
-		s.tx.finish(s.server.keeper, ran)
+		s.tx.finish(s.server.keeper, nil)
 		s.tx = nil
 	}
 }
 
-// whenRun arranges for f to be called once the command that e is for has run, with
-// whether it succeeded, or once it is clear that it never will.
-func (s *session) whenRun(e *expectation, f func(ok bool)) {
-	if s.tx == nil {
-		e.answered = func(head []byte) { f(!failed(head)) }
+// whenRun has f called with at least the start of the reply to the command that e is for,
+// which in MULTI is part of EXEC's. It gets nothing if that reply will never be known.
+func (s *session) whenRun(e *expectation, f func(reply []byte)) {
+	tx := s.tx
+	if e.answered = f; tx == nil {
 		return
 	}
-	var accepted atomic.Bool // matters if MULTI turns out to have failed
-	e.answered = func(head []byte) { accepted.Store(!failed(head)) }
-	s.tx.afterwards = append(s.tx.afterwards, func(ran bool) { f(ran && accepted.Load()) })
+	tx.inspected = true
+	e.answered = func(head []byte) {
+		if string(head) == queuedReply {
+			tx.await(s.queued-1, f)
+		} else {
+			f(head)
+		}
+	}
 }
 
 func (s *session) multi(r *resp.Request) {
@@ -83,7 +118,11 @@ func (s *session) multi(r *resp.Request) {
 		return
 	}
 	tx := &transaction{db: s.db}
-	s.send(private, r.Raw, expectation{answered: func(head []byte) { tx.refused.Store(failed(head)) }})
+	s.send(private, r.Raw, expectation{answered: func(head []byte) {
+		if tx.refused.Store(failed(head)); !failed(head) {
+			s.queued = 0
+		}
+	}})
 	s.tx = tx
 }
 
@@ -94,17 +133,23 @@ func (s *session) exec(r *resp.Request) {
 		s.forward(private, r)
 		return
 	}
-	loose := tx.uncounted || s.own.monitored.Load()
 	s.tx = nil
 	var ran atomic.Bool
-	answered := func(head []byte) {
+	var replies [][]byte
+	e := expectation{answered: func(head []byte) {
 		ran.Store(hasPrefix(head, "*") && !hasPrefix(head, "*-1"))
-		tx.finish(s.server.keeper, ran.Load() || tx.refused.Load())
+		tx.finish(s.server.keeper, replies)
+	}}
+	if tx.inspected {
+		e.edit = func(reply []byte) []byte {
+			replies = resp.Elements(reply)
+			return reply
+		}
 	}
-	if loose {
-		s.sendLoose(r.Raw, answered)
+	if tx.uncounted || s.own.monitored.Load() {
+		s.sendLoose(r.Raw, e.answered)
 	} else {
-		s.send(private, r.Raw, expectation{answered: answered})
+		s.send(private, r.Raw, e)
 	}
 	if tx.db != s.db && s.settle() && ran.Load() {
 		s.useDB(tx.db)
@@ -113,7 +158,7 @@ func (s *session) exec(r *resp.Request) {
 
 func (s *session) discard(r *resp.Request) {
 	if !failed(s.ask(r.Raw, true)) {
-		s.endTransaction(false)
+		s.endTransaction()
 	}
 }
 

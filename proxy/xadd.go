@@ -61,8 +61,8 @@ func (s *session) xadd(r *resp.Request) {
 func (s *session) wish(e *expectation, own rules.Trim) {
 	ticket := e.ticket
 	e.ticket = streams.Ticket{}
-	s.whenRun(e, func(ok bool) {
-		if !ok {
+	s.whenRun(e, func(reply []byte) {
+		if !hasPrefix(reply, "$") || hasPrefix(reply, "$-1") {
 			own = rules.Trim{}
 		}
 		s.server.keeper.Answered(&ticket, own)

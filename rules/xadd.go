@@ -20,6 +20,16 @@ type Permit struct {
 // InDoubt is the permit when nothing is known: writes pass, untrimmed.
 var InDoubt = Permit{Room: Amount{Unlimited, Unlimited}}
 
+// Recounting returns the permit that follows p while a long backlog is being counted:
+// writes go untrimmed, and no faster than the count gets on.
+func (p *Permit) Recounting() Permit {
+	next := Permit{Slack: Amount{leastSlack, Unlimited}, Full: p.Full}
+	if p.Full {
+		next.Floor = p.Floor
+	}
+	return next
+}
+
 // An Injection is the trim that an XADD could carry. This is the hot path, so it is filled
 // in place: copying clauses costs more than deciding them.
 type Injection struct {

@@ -119,11 +119,19 @@ func suggest(key string, index int) string {
 	case index == topLevel:
 		known = append(slices.Sorted(maps.Keys(topSettings)), "rule")
 	}
-	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }
-	if nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= len(nearest)/2 {
-		return "did you mean " + nearest + "?"
+	if name := nearest(key, known); name != "" {
+		return "did you mean " + name + "?"
 	}
 	return "the keys here are " + strings.Join(known, ", ")
+}
+
+// nearest returns the name that key is a likely slip for, or "".
+func nearest(key string, names []string) string {
+	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }
+	if name := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }); distance(name) <= len(name)/2 {
+		return name
+	}
+	return ""
 }
 
 // rule reads the rule at the given index, and checks it against itself and the earlier ones.
@@ -131,12 +139,15 @@ func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 	rule := &rules.Rule{DB: rules.AnyDB, MaxTrim: rules.DefaultMaxTrim}
 	before := len(r.mistakes)
 	apply(r, index, t, rule, ruleSettings)
-	// A key that is missing may be one of those just reported.
-	misspelt := slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool { return ruleSettings[key].set == nil })
-	if !misspelt && !t.has("match") {
+	lacks := func(keys ...string) bool { // a misspelt key is reported already
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool {
+			return slices.Contains(keys, key) || ruleSettings[key].set == nil && nearest(key, keys) != ""
+		})
+	}
+	if lacks("match") {
 		r.wrong(place{index, ""}, `this rule has no match; add one, as in match = "orders:*"`)
 	}
-	if !misspelt && !t.has("max_len") && !t.has("max_age") && !t.has("max_bytes") {
+	if lacks("max_len", "max_age", "max_bytes") {
 		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes")
 	}
 	if rule.MaxLen > 0 && rule.MinLen > rule.MaxLen {

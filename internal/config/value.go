@@ -21,8 +21,6 @@ type value struct{ raw any }
 
 type table map[string]value
 
-func (t table) has(key string) bool { return t[key].raw != nil }
-
 // UnmarshalTOML implements toml.Unmarshaler.
 func (v *value) UnmarshalTOML(raw any) error {
 	v.raw = raw

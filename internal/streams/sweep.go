@@ -32,9 +32,7 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set
 		for _, key := range keys {
 			if rule := set.For(db, []byte(key)); rule != nil {
 				s := k.stream(db, []byte(key), rule)
-				if s.users++; force {
-					s.history = rules.History{Met: true}
-				}
+				s.users++
 				open = append(open, &swept{stream: s, Report: Report{DB: db, Key: rules.Escape(key), Rule: rule.Name, Length: rules.Unlimited}})
 			}
 		}
@@ -42,7 +40,7 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set
 
 		all := slices.Clone(open)
 		for len(open) > 0 && ctx.Err() == nil {
-			open = k.sweepStep(ctx, db, open, pace)
+			open = k.sweepStep(ctx, db, open, force, pace)
 		}
 
 		k.mu.Lock()
@@ -52,7 +50,7 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set
 			// A stream that nobody writes is not worth its memory, and its next write
 			// should not lean on an old look-up.
 			if s.swept == s.admitted.Entries && !s.inSoon {
-				if s.looked = (time.Time{}); s.problem == "" {
+				if s.looked = (time.Time{}); s.problem == "" && len(s.marks) < visitPages/2 {
 					k.forget(s)
 				}
 			}
@@ -71,24 +69,29 @@ type swept struct {
 }
 
 // sweepStep visits each stream once, and returns those that need another visit.
-func (k *Keeper) sweepStep(ctx context.Context, db int, open []*swept, pace func(time.Duration)) []*swept {
+func (k *Keeper) sweepStep(ctx context.Context, db int, open []*swept, force bool, pace func(time.Duration)) []*swept {
 	var visits []*visit
 	k.mu.Lock()
 	for _, sw := range open {
-		if sw.visit = k.begin(sw.stream); sw.visit != nil {
+		if sw.visit = nil; !sw.stream.visiting {
+			if sw.visit = sw.stream.begin(); force {
+				sw.stream.history.Met, sw.stream.history.Kept = true, 0
+			}
 			visits = append(visits, sw.visit)
-		} else {
-			sw.Met = sw.stream.history.Met // writes are seeing to it
 		}
 	}
 	k.mu.Unlock()
+	if len(visits) == 0 {
+		time.Sleep(time.Millisecond) // for the visits that writes began
+		return open
+	}
 	looking := k.visit(ctx, db, visits, audit.Sweep)
 
 	cutting := false
 	open = slices.DeleteFunc(open, func(sw *swept) bool {
 		v := sw.visit
 		if v == nil {
-			return true
+			return false
 		}
 		// If writers outrun the cuts, the stream must not hold up the pass.
 		outrun := v.removed > 0 && sw.Removed > 0 && v.Len-v.removed >= sw.Length

@@ -34,12 +34,8 @@ type visit struct {
 	more    bool // another visit would get further
 }
 
-// begin starts a visit. If one is under way, it returns nil and another will follow that.
-func (k *Keeper) begin(s *stream) *visit {
-	if s.visiting {
-		s.again = true
-		return nil
-	}
+// begin starts a visit, when none is under way.
+func (s *stream) begin() *visit {
 	v := &visit{
 		lookup: lookup{Stream: rules.Stream{Key: s.key}, rule: s.rule, marks: s.marks},
 		stream: s, answered: s.answered, changes: s.lease.changes, waiters: s.next,
@@ -59,12 +55,16 @@ func (k *Keeper) tend(ctx context.Context, q *queue, waiting []*stream) {
 			s := waiting[0]
 			*k.flag(q, s) = false
 			// One that was forgotten since still gets its trim, under its new record.
-			if v := k.begin(k.stream(db, []byte(s.key), s.rule)); v != nil {
-				visits = append(visits, v)
+			if s = k.stream(db, []byte(s.key), s.rule); s.visiting {
+				s.again = true
+			} else {
+				visits = append(visits, s.begin())
 			}
 		}
 		k.mu.Unlock()
-		k.visit(ctx, db, visits, audit.Trim)
+		if len(visits) > 0 {
+			k.visit(ctx, db, visits, audit.Trim)
+		}
 
 		k.mu.Lock()
 		for _, v := range visits {
@@ -79,9 +79,6 @@ func (k *Keeper) tend(ctx context.Context, q *queue, waiting []*stream) {
 // visit carries out visits in one database, and returns how long it spent looking.
 // Removals are audited as action.
 func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audit.Action) (looking time.Duration) {
-	if len(visits) == 0 {
-		return 0
-	}
 	start := time.Now()
 	lookups := make([]*lookup, len(visits))
 	for i, v := range visits {
@@ -138,7 +135,7 @@ func (k *Keeper) decide(v *visit) {
 	defer k.mu.Unlock()
 	if errors.Is(v.err, errUnfinished) {
 		v.err, v.more = nil, true
-		v.plan.Permit.Full, v.plan.Permit.Floor = s.permit.Full, s.permit.Floor
+		v.plan.Permit = s.permit.Recounting()
 	}
 	s.permit, s.base, s.looked = v.plan.Permit, v.answered, time.Now()
 	s.history, s.marks = v.plan.History, v.marks

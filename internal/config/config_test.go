@@ -1,0 +1,177 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"streamguard/rules"
+)
+
+const everything = `listen = "unix:///run/s.sock"
+upstream = "redis://me:p%40ss@db:7000"
+admin = ""
+share_connections = false
+sweep_interval = "1m30s"
+
+[[rule]]
+name = "a"
+match = [
+  "a:*",
+  'b\*',
+]
+db = 2
+max_len = "100_000"
+max_age = "7d"
+max_bytes = "1.5 MiB"
+exact = true
+max_trim = 500
+min_len = 10
+min_age = "24h"
+unacked = "drop"
+max_backlog = "2GB"
+when_full = "drop"
+ignore_groups = "debug-*"
+allow = ["trim"]
+`
+
+func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
+	want := &Config{
+		Listen: Address{"unix", "/run/s.sock"}, Upstream: Upstream{Address{"tcp", "db:7000"}, "me", "p@ss"}, SweepInterval: 90 * time.Second,
+		Rules: rules.Set{{
+			Name: "a", Match: rules.Globs{rules.NewGlob("a:*"), rules.NewGlob(`b\*`)}, DB: 2,
+			MaxLen: 100_000, MaxAge: 168 * time.Hour, MaxBytes: 3 << 19, Exact: true, MaxTrim: 500, MinLen: 10, MinAge: 24 * time.Hour,
+			DropUnacked: true, MaxBacklog: rules.Amount{Entries: rules.Unlimited, Bytes: 2e9}, DropWhenFull: true,
+			IgnoreGroups: rules.Globs{rules.NewGlob("debug-*")}, AllowTrim: true,
+		}},
+	}
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everything)
+	require.NoError(t, err)
+	for _, text := range []string{everything, "\ufeff" + strings.ReplaceAll(everything, "\n", "\r\n"), utf16} {
+		path := filepath.Join(t.TempDir(), "config.toml")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		got, err := Load(path)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	got, err := Parse("c", "[[rule]]\nmatch = 'a*'\nmax_len = 5")
+	require.NoError(t, err)
+	assert.Equal(t, &Config{
+		Listen: Address{"tcp", "127.0.0.1:6380"}, Upstream: Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
+		Admin: Address{"tcp", "127.0.0.1:9380"}, ShareConnections: true, SweepInterval: 10 * time.Second,
+		Rules: rules.Set{{Name: "a*", Match: rules.Globs{rules.NewGlob("a*")}, DB: rules.AnyDB, MaxLen: 5, MaxTrim: 100_000}},
+	}, got)
+}
+
+func TestEveryMistakeIsReportedAtOnceWithItsLine(t *testing.T) {
+	// A comment gives what the line's report must contain.
+	text := `listen = "6380" # host:port
+upstream = "redis://h/3" # takes no database
+max_len = 5 # below a [[rule]]
+sweep_interval = 10 # needs a unit
+[[rule]]
+match = [
+  "orders:*",
+]
+max_len = 0 # above zero
+max_age = "7 days" # as in max_age = "7d"
+max_bytes = "1,5GB" # comma
+max_backlog = "100k" # entries, or a size
+[[rule]]
+match = "orders:eu:[ab]" # earlier rule 'orders:*'
+MAX_LEN = 5 # did you mean max_len?
+admin = "" # above the first [[rule]]
+[[rule]] # has no limit
+match = "x"
+[[rule]] # has no match
+max_len = 100
+min_len = 101 # more than max_len
+max_age = "1h"
+min_age = "1d" # more than max_age
+max_bytes = 512 # a unit
+max_trim = 100.000 # whole number
+exact = "yes" # true or false
+unacked = "Keep" # "keep" or "drop"
+allow = ["everything"] # takes only
+db = -1 # every database
+[rule.other] # unknown key other
+x = 1
+[[Rule]] # did you mean rule?
+`
+	_, err := Parse("c.toml", text)
+	var mistakes Mistakes
+	require.ErrorAs(t, err, &mistakes)
+	for i, line := range strings.Split(text, "\n") {
+		if _, want, wrong := strings.Cut(line, " # "); wrong {
+			require.NotEmpty(t, mistakes, line)
+			assert.Equal(t, i+1, mistakes[0].Line, line)
+			assert.Equal(t, line, mistakes[0].Text)
+			assert.Contains(t, mistakes[0].Problem, want)
+			mistakes = mistakes[1:]
+		}
+	}
+	assert.Empty(t, mistakes)
+}
+
+func TestSyntaxMistakesComeWithAFix(t *testing.T) {
+	for text, want := range map[string]string{
+		"[[rule]]\nmax_age = 7d":            `as in max_age = "7d"`,
+		"[[rule]]\nmax_len = 100,000":       "as in max_len = 100_000",
+		"[[rule]]\nmatch = \"a\\*\"":        "single quotes",
+		"\n[rule]\nmatch='a'\nmax_len = 10": "double brackets",
+	} {
+		_, err := Parse("c.toml", text)
+		assert.ErrorContains(t, err, "c.toml:2: ")
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestOnlyPlainShadowingIsAMistake(t *testing.T) {
+	for _, c := range []struct {
+		first, second string
+		shadowed      bool
+	}{
+		{"match='*'", "match='a'", true},
+		{"match='a*'", "match='a*'\ndb=1", true},
+		{"match='*:x'", "match='a?*:x'", true},
+		{"match='a*'", "match='*'", false},
+		{"match='a?'", "match='a*'", false},
+		{"match='a*'\ndb=1", "match='a*'", false},
+	} {
+		_, err := Parse("c", "[[rule]]\nmax_len=1\n"+c.first+"\n[[rule]]\nmax_len=2\n"+c.second)
+		assert.Equal(t, c.shadowed, err != nil, "%+v: %v", c, err)
+	}
+}
+
+func TestMistakesShowNoPassword(t *testing.T) {
+	for _, text := range []string{
+		`upstream = "redis://u:hunter2%zz@h"`, `upstream = "redis://u:hunter2/x@h"`, `upstream = "redis://:hunter2#@h"`, `upstream = "u:hunter2@h:x"`,
+		`upstream = redis://u:hunter2@h`, `password = "hunter2"`, `upstream = "redis://h?password=hunter2"`, `listen = "redis://:hunter2@h:1"`,
+	} {
+		_, err := Parse("c", text)
+		require.Error(t, err, text)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestTheManualHasEverySettingAndTheShippedConfigLoads(t *testing.T) {
+	_, err := Load("../../config.toml")
+	require.NoError(t, err)
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	require.NoError(t, err)
+	for key := range topSettings {
+		assert.Contains(t, string(manual), "| `"+key+"` |")
+	}
+	for key := range ruleSettings {
+		assert.Contains(t, string(manual), "| `"+key+"` |")
+	}
+}
