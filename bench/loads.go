@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	key    = "stream"
-	maxLen = "10000"
+	key       = "stream"
+	maxLen    = "10000"
+	cacheKeys = 10_000
 )
 
 var capped = streamguard("max_len = " + maxLen)
@@ -45,6 +47,18 @@ func (r *rig) loads() []load {
 			{name: "streamguard", proxy: capped, command: xadd(), prepare: addGroup, beside: consume},
 		}},
 	}
+	for _, command := range [][]string{{"SET", "key:__rand_int__", strings.Repeat("x", 64)}, {"DEL", "key:__rand_int__"}, {"EXPIRE", "key:__rand_int__", "1000"}} {
+		args := append([]string{"-r", fmt.Sprint(cacheKeys)}, command...)
+		all = append(all, load{command[0] + " on 10,000 string keys under match = \"*\", 50 clients 16 deep", 50, 16, 1_500_000, []side{
+			{name: "direct", command: args, prepare: fillCache},
+			{name: "twemproxy", proxy: twemproxy, command: args, prepare: fillCache},
+			{name: "streamguard", proxy: capped, command: args, prepare: fillCache},
+		}})
+	}
+	all = append(all, load{"XACK then XDEL, 50 clients", 50, 1, 2 * handedOut, []side{
+		{name: "HAProxy", proxy: haproxy, drive: ackThenDelete, prepare: handOut},
+		{name: "streamguard", proxy: streamguard("max_len = 1_000_000"), drive: ackThenDelete, prepare: handOut},
+	}})
 	if r.hasAcked {
 		all = append(all, load{"XADD behind a stalled group with 20,000 unread, 50 clients 16 deep", 50, 16, 800_000, []side{
 			{name: "direct, ACKED", command: xadd("MAXLEN", "~", maxLen, "ACKED"), commands: 2_400, prepare: stallGroup},
@@ -52,6 +66,16 @@ func (r *rig) loads() []load {
 		}})
 	}
 	return all
+}
+
+// fillCache makes the keys that redis-benchmark will name.
+func fillCache(ctx context.Context, c *redis.Client) error {
+	pipe := c.Pipeline()
+	for i := range cacheKeys {
+		pipe.Set(ctx, fmt.Sprintf("key:%012d", i), "v", 0)
+	}
+	_, err := pipe.Exec(ctx)
+	return err
 }
 
 func addGroup(ctx context.Context, c *redis.Client) error {

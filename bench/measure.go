@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/csv"
 	"errors"
@@ -29,10 +30,14 @@ type side struct {
 	proxy    proxy    // nil: straight to Redis
 	command  []string // for redis-benchmark
 	commands int      // if not the load's
+	drive    driver   // if not redis-benchmark
 
 	prepare func(context.Context, *redis.Client) error // before the proxy starts
 	beside  func(context.Context, *redis.Client) error // repeated during the run, straight to Redis
 }
+
+// A driver is the clients of a load.
+type driver func(ctx context.Context, target *redistest.Process, l *load, s *side, commands int) (sample, error)
 
 type sample struct{ rate, p50, p99, clientCPU, proxyCPU, redisCPU float64 }
 
@@ -53,9 +58,9 @@ func (r *rig) measure(ctx context.Context, l *load, s *side) (result sample, err
 	if front != nil {
 		defer front.Kill()
 	}
-	commands := l.commands
-	if s.commands > 0 {
-		commands = s.commands
+	commands, drive := cmp.Or(s.commands, l.commands), s.drive
+	if drive == nil {
+		drive = redisBenchmark
 	}
 
 	var beside errgroup.Group
@@ -68,7 +73,7 @@ func (r *rig) measure(ctx context.Context, l *load, s *side) (result sample, err
 	})
 	redisBefore, err1 := cpuSeconds(r.redis)
 	proxyBefore, err2 := cpuSeconds(front)
-	result, err = redisBenchmark(ctx, target, l, s, commands)
+	result, err = drive(ctx, target, l, s, commands)
 	redisAfter, err3 := cpuSeconds(r.redis)
 	proxyAfter, err4 := cpuSeconds(front)
 	stop()

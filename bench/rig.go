@@ -68,6 +68,20 @@ listen redis
 `, "haproxy", "-db", "-f")
 }
 
+func twemproxy(r *rig) (*redistest.Process, error) {
+	statsPort, err := redistest.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	return r.launch(`
+redis:
+  listen: 127.0.0.1:%s
+  redis: true
+  servers:
+    - %s:1
+`, "nutcracker", "-a", "127.0.0.1", "-s", statsPort, "-c")
+}
+
 func streamguard(rule string) proxy {
 	return func(r *rig) (*redistest.Process, error) {
 		return r.launch(streamguardConfig+rule, r.binary, "run", "--config")

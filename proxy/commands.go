@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"slices"
 	"strings"
 
 	"streamguard/internal/resp"
@@ -34,7 +33,7 @@ var routes = map[route]string{
 		GEOSEARCH GEOSEARCHSTORE`,
 	// A script would keep a whole lane from hearing -BUSY, and so from sending SCRIPT KILL.
 	private: `EVAL EVALSHA EVAL_RO EVALSHA_RO FCALL FCALL_RO FUNCTION SCRIPT WATCH UNWATCH
-		KEYS LCS MIGRATE MOVE SORT SORT_RO FLUSHALL FLUSHDB SWAPDB
+		KEYS LCS MIGRATE MOVE RESTORE-ASKING SORT SORT_RO FLUSHALL FLUSHDB SWAPDB
 		ACL BGREWRITEAOF BGSAVE CLUSTER COMMAND CONFIG INFO LASTSAVE LATENCY MEMORY PUBSUB ROLE SAVE SLOWLOG`,
 	blocking: `BLMOVE BLMPOP BLPOP BRPOP BRPOPLPUSH BZMPOP BZPOPMAX BZPOPMIN`,
 }
@@ -44,6 +43,8 @@ type command struct {
 	run   func(*session, *resp.Request)
 	// greeting marks the commands that a client may send before Redis has accepted it.
 	greeting bool
+
+	risk rules.Risk
 }
 
 var commands = map[string]command{}
@@ -54,29 +55,42 @@ func init() {
 			commands[name] = command{route: r}
 		}
 	}
+	for name, risk := range rules.Risks() {
+		c := commands[name]
+		switch c.risk = risk; {
+		case risk.Parsed == rules.TakesEntries:
+			c.run = (*session).xdel
+		case risk.Parsed == rules.TakesDB:
+			c.run = (*session).guardDatabases
+		case len(risk.Spans) > 0:
+			c.run = (*session).guardKeys
+		}
+		commands[name] = c
+	}
 	for names, run := range map[string]func(*session, *resp.Request){
-		"XADD":                 (*session).xadd,
-		"XTRIM":                (*session).xtrim,
-		"XREAD XREADGROUP":     (*session).xread,
-		"XGROUP XCLAIM XSETID": (*session).regroup,
-		"XNACK":                (*session).regroup,
-		"AUTH":                 (*session).auth,
-		"HELLO":                (*session).hello,
-		"SELECT":               (*session).selectDB,
-		"RESET":                (*session).reset,
-		"CLIENT":               (*session).clientCommand,
-		"SCRIPT":               (*session).script,
-		"MULTI":                (*session).multi,
-		"EXEC":                 (*session).exec,
-		"DISCARD":              (*session).discard,
-		"WAIT WAITAOF":         (*session).wait,
-		"PING":                 (*session).ping,
-		"MONITOR":              (*session).monitor,
-		"SYNC PSYNC":           (*session).sync,
+		"XADD":             (*session).xadd,
+		"XTRIM":            (*session).xtrim,
+		"XREAD XREADGROUP": (*session).xread,
+		"XACK":             (*session).xack,
+		"AUTH":             (*session).auth,
+		"HELLO":            (*session).hello,
+		"SELECT":           (*session).selectDB,
+		"RESET":            (*session).reset,
+		"CLIENT":           (*session).clientCommand,
+		"SCRIPT":           (*session).script,
+		"MULTI":            (*session).multi,
+		"EXEC":             (*session).exec,
+		"DISCARD":          (*session).discard,
+		"WAIT WAITAOF":     (*session).wait,
+		"PING":             (*session).ping,
+		"MONITOR":          (*session).monitor,
+		"SYNC PSYNC":       (*session).sync,
 		"SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE REPLCONF": (*session).uncounted,
 	} {
 		for name := range strings.FieldsSeq(names) {
-			commands[name] = command{commands[name].route, run, name == "AUTH" || name == "HELLO"}
+			c := commands[name]
+			c.run, c.greeting = run, name == "AUTH" || name == "HELLO"
+			commands[name] = c
 		}
 	}
 }
@@ -88,10 +102,8 @@ type lastCommand struct {
 	command command
 }
 
-func (l *lastCommand) named(name []byte) command {
-	if len(name) > len(l.name) {
-		return command{}
-	}
+func (l *lastCommand) named(name []byte) *command {
+	name = name[:min(len(name), len(l.name))] // no command is this long
 	if string(name) != string(l.name[:l.length]) {
 		l.length = copy(l.name[:], name)
 		upper := l.name
@@ -100,7 +112,7 @@ func (l *lastCommand) named(name []byte) command {
 		}
 		l.command = commands[string(upper[:len(name)])]
 	}
-	return l.command
+	return &l.command
 }
 
 func (s *session) dispatch(r *resp.Request) {
@@ -142,7 +154,7 @@ func (s *session) pinUnlessFailed(head []byte) {
 // refuseNUL refuses a command or subcommand name that has a NUL, and reports whether it
 // did. Redis runs such a name now and then, as the part before the NUL.
 func (s *session) refuseNUL(name []byte) bool {
-	if bytes.IndexByte(name, 0) < 0 {
+	if bytes.IndexByte(name, 0) < 0 || !s.server.rules.Enforces() {
 		return false
 	}
 	s.refuse(fenceCommand, "ERR unknown command '"+rules.Escape(string(name))+"'", nil)
@@ -151,15 +163,18 @@ func (s *session) refuseNUL(name []byte) bool {
 
 // subcommandIs reports whether r's second word is one of names.
 func subcommandIs(r *resp.Request, names ...string) bool {
-	return len(r.Args) > 1 && slices.ContainsFunc(names, func(name string) bool { return rules.Is(r.Args[1], name) })
-}
-
-func hasWord(args [][]byte, name string) bool {
-	return slices.ContainsFunc(args, func(word []byte) bool { return rules.Is(word, name) })
+	return len(r.Args) > 1 && rules.Has(r.Args[1:2], names...)
 }
 
 func (s *session) xread(r *resp.Request) {
-	if hasWord(r.Args[1:], "BLOCK") {
+	if read, ok := rules.ParseGroupRead(r.Args); ok && s.accepted {
+		for _, key := range read.Keys {
+			if s.server.rules.For(s.database(), key) != nil {
+				s.server.keeper.Notice(key)
+			}
+		}
+	}
+	if rules.Has(r.Args[1:], "BLOCK") {
 		s.forward(blocking, r)
 	} else {
 		s.forward(shared, r)

@@ -1,123 +1,112 @@
 package proxy
 
 import (
-	"bytes"
-	"context"
-
-	"github.com/tidwall/redcon"
-
 	"streamguard/internal/audit"
 	"streamguard/internal/resp"
+	"streamguard/internal/streams"
 	"streamguard/rules"
 )
 
-const noAuth = "NOAUTH Authentication required."
+// The guards here are on commands that remove some of one stream's entries.
 
-// refuse answers the present command with an error. substitute holds its place upstream:
-// it must change nothing, and fail with a plain ERR or be queued. If Redis has another
-// objection, such as the client's ACL, the client hears that and learns nothing of the rules.
-func (s *session) refuse(substitute []byte, message string, event *audit.Event) {
-	s.send(shared, substitute, expectation{edit: func(reply []byte) []byte {
-		if failed(reply) && !hasPrefix(reply, "-ERR") {
-			return reply
-		}
-		if event != nil {
-			event.Action, event.Error = audit.Refuse, message
-			s.server.audit.Record(*event)
-		}
-		return redcon.AppendError(nil, message)
-	}})
-	if s.tx != nil {
-		s.send(private, fenceCommand, expectation{muted: true}) // makes EXEC abort
+// judge looks a stream up as the commands so far have left it, and sets f's refusal to the
+// verdict. It reports false if the session ended.
+func (s *session) judge(f *finding, l *streams.Lookup, verdict func(*rules.Stream) string) bool {
+	if !s.settle() {
+		return false
 	}
+	l.Acks = s.tx.acked(streamName{f.db, f.key})
+	s.server.redis.Look(f.db, l)
+	s.conclude(f, l, verdict)
+	return true
 }
 
-// event starts the audit of r, whose first argument is a key that rule governs.
-func (s *session) event(r *resp.Request, rule *rules.Rule, trim rules.Trim) *audit.Event {
-	user := "default"
-	if s.loggedIn {
-		user = s.user
+// conclude sets f's refusal from a look-up that has been made.
+func (s *session) conclude(f *finding, l *streams.Lookup, verdict func(*rules.Stream) string) {
+	if blind := s.tx.blindTo(streamName{f.db, f.key}, l.Exists || !l.Unlikely); blind != "" {
+		f.refusal = f.rule.RefuseBlind(f.key, blind)
+	} else if l.Err == nil {
+		f.refusal = verdict(&l.Stream)
 	}
-	return &audit.Event{
-		DB: s.database(), Key: string(r.Args[1]), Rule: rule.Name, Command: string(bytes.ToUpper(r.Args[0])),
-		Trim: trim, Client: s.client.RemoteAddr().String(), User: user,
+	if l.Err != nil {
+		f.refusal = f.rule.RefuseUnchecked(l.Err)
 	}
 }
 
 func (s *session) xtrim(r *resp.Request) {
-	rule := s.ruleFor(r, 1)
+	rule := s.ruleFor(r)
 	if rule == nil {
 		s.forward(shared, r)
 		return
 	}
 	o := &s.options
-	if o.ParseTrim(r.Args); o.Malformed {
-		s.forwardMalformed(r, o)
+	if o.ParseTrim(r.Args); s.unguarded(r, rule, o.Flaw) {
 		return
 	}
-	harmless := resp.Command(r.Args[0], r.Args[1], nonsense, nonsense)
-	if !s.accepted {
-		s.refuse(harmless, noAuth, nil)
+	f, verdict := s.finding(rule, r.Args[1]), rule.JudgeTrim(o.Trim, nil)
+	f.trim, f.refusal = o.Trim, verdict.Refusal
+	if verdict.LookUp && !s.judge(f, streams.NewLookup(f.key, rule), func(stream *rules.Stream) string {
+		verdict = rule.JudgeTrim(o.Trim, stream)
+		return verdict.Refusal
+	}) {
 		return
 	}
-	verdict := rule.JudgeTrim(o.Trim, nil)
-	if verdict.LookUp {
-		if !s.settle() {
-			return
-		}
-		verdict = s.lookUpTrim(r, rule, o.Trim)
-	}
-	event := s.event(r, rule, o.Trim)
-	if verdict.Refusal != "" {
-		s.refuse(harmless, verdict.Refusal, event)
+	if s.refuses(r, f) {
 		return
 	}
-	e := s.audited(event)
+	e := s.audited(r, f)
 	s.steer(shared, len(r.Raw))
-	s.expect(&e)
-	s.putHead(r, o, &verdict.Trim)
+	if s.expect(&e); rule.Observe {
+		s.put(r.Raw)
+	} else {
+		s.putHead(r, o, &verdict.Trim)
+	}
 }
 
-func (s *session) lookUpTrim(r *resp.Request, rule *rules.Rule, trim rules.Trim) rules.Verdict {
-	if s.tx != nil && s.tx.blind != "" {
-		return rules.Verdict{Refusal: rule.Refuse("a removal cannot be checked after %s in the same transaction; send it separately", s.tx.blind)}
+func (s *session) xdel(r *resp.Request) {
+	rule := s.ruleFor(r)
+	if rule == nil || len(r.Args) < s.last.command.risk.Least {
+		s.forward(shared, r)
+		return
 	}
-	verdict, err := s.server.redis.JudgeTrim(context.Background(), s.database(), string(r.Args[1]), rule, trim, nil)
-	if err != nil {
-		return rules.Verdict{Refusal: rule.Refuse("the stream could not be looked up (%v), so nothing may be removed; try again", err)}
+	d := rules.ParseDeletion(r.Args)
+	if s.unguarded(r, rule, d.Flaw) {
+		return
 	}
-	return verdict
+	f := s.finding(rule, r.Args[1])
+	l := streams.NewLookup(f.key, rule)
+	if l.IDs = d.IDs; rule.Guards(rules.TakesEntries) && !s.judge(f, l, func(stream *rules.Stream) string {
+		return rule.JudgeDeletion(commandName(r), &d, stream, s.tx != nil && s.tx.writes)
+	}) {
+		return
+	}
+	if !s.refuses(r, f) {
+		s.send(shared, r.Raw, s.audited(r, f))
+	}
 }
 
-// audited returns the expectation that audits a client's removal once it has run.
-func (s *session) audited(event *audit.Event) (e expectation) {
-	event.Action = audit.ClientRemove
+// audited returns the expectation that audits how many entries r removes.
+func (s *session) audited(r *resp.Request, f *finding) (e expectation) {
+	event := s.event(audit.ClientRemove, r, f)
+	event.Error = ""
 	s.whenRun(&e, func(reply []byte) {
-		if removed := integers(reply); len(removed) == 1 {
-			event.Removed = removed[0]
-			s.server.audit.Record(*event)
+		counts := integers(reply)
+		for _, n := range counts {
+			if reply[0] == ':' || n == 1 { // XDELEX and XACKDEL give a code for each ID
+				event.Removed += n
+			}
+		}
+		if event.Removed > 0 || len(counts) > 0 && event.Trim.By != rules.NoTrim {
+			s.server.audit.Record(event)
 		}
 	})
 	return e
 }
 
-// regroup sends a command that may move a group's position.
-func (s *session) regroup(r *resp.Request) {
-	key := 1
-	moves := rules.Is(r.Args[0], "XSETID") || hasWord(r.Args[1:], "FORCE") || hasWord(r.Args[1:], "LASTID")
-	if rules.Is(r.Args[0], "XGROUP") {
-		key, moves = 2, subcommandIs(r, "CREATE", "SETID", "DESTROY")
+// xack notes what a transaction will have acknowledged, for the guards that follow in it.
+func (s *session) xack(r *resp.Request) {
+	if s.tx != nil && len(r.Args) > 3 && s.ruleFor(r) != nil {
+		s.tx.credit(streamName{s.tx.db, string(r.Args[1])}, string(r.Args[2]), r.Args[3:])
 	}
-	rule := s.ruleFor(r, key)
-	if rule == nil || !moves || !s.accepted {
-		s.forward(shared, r)
-		return
-	}
-	release := s.server.keeper.Hold(s.database(), r.Args[key], rule, s.flush)
-	var e expectation
-	s.whenRun(&e, func([]byte) { release() })
-	if s.tx != nil {
-		s.tx.blind = "a group change"
-	}
-	s.send(shared, r.Raw, e)
+	s.forward(shared, r)
 }

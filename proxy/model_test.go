@@ -33,7 +33,7 @@ func TestModel(t *testing.T) {
 			m := &model{rig: r, random: rand.New(rand.NewPCG(uint64(seed), 9)), conn: r.dial(), needs: map[string]map[int]bool{}}
 			m.minLen = int(r.config.Rules[0].MinLen)
 			m.write()
-			steps := []func(){m.write, m.write, m.write, m.read, m.read, m.read, m.ack, m.ack, m.ack, m.claim, m.regroup, m.trim, m.trim, m.upkeep}
+			steps := []func(){m.write, m.write, m.write, m.read, m.read, m.read, m.ack, m.ack, m.ack, m.claim, m.regroup, m.trim, m.trim, m.remove, m.upkeep}
 			for step := range 700 {
 				steps[m.random.IntN(len(steps))]()
 				m.check(step)
@@ -155,6 +155,17 @@ func (m *model) trim() {
 	} else {
 		m.conn.Do(command)
 	}
+}
+
+// remove tries the other ways to lose an entry. Those that succeed must take nothing needed.
+func (m *model) remove() {
+	command := fmt.Sprint("XDEL s ", m.anyID(), " ", m.anyID())
+	for _, needed := range m.needs {
+		if len(needed) > 0 && m.random.IntN(2) == 0 {
+			command = m.pick("DEL s", "SET s v", "PEXPIRE s 1", "RENAME s x", "FLUSHALL")
+		}
+	}
+	m.conn.Do(command)
 }
 
 func (m *model) upkeep() {

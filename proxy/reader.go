@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"streamguard/internal/resp"
@@ -75,7 +76,7 @@ func (r *reader) run() {
 	}
 	r.mu.Lock()
 	r.dead = true
-	open := append(r.taken[r.next:], r.queue...)
+	open := slices.Concat(r.taken[r.next:], r.queue)
 	r.mu.Unlock()
 	if r.owner != nil {
 		r.owner.end()

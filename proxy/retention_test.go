@@ -15,15 +15,15 @@ import (
 	"streamguard/internal/redistest"
 )
 
-// consume reads all that is new to a group straight from the server, acknowledges it, and
+// consume reads all that is new to a group of s straight from the server, acknowledges it, and
 // returns the IDs.
-func (r *rig) consume(key, group string, most int64) (ids []string) {
-	read := r.redis.XReadGroup(r.t.Context(), &redis.XReadGroupArgs{Group: group, Consumer: "c", Streams: []string{key, ">"}, Count: most, Block: -1})
+func (r *rig) consume(group string, most int64) (ids []string) {
+	read := r.redis.XReadGroup(r.t.Context(), &redis.XReadGroupArgs{Group: group, Consumer: "c", Streams: []string{"s", ">"}, Count: most, Block: -1})
 	for _, stream := range read.Val() {
 		for _, entry := range stream.Messages {
 			ids = append(ids, entry.ID)
 		}
-		assert.NoError(r.t, r.redis.XAck(r.t.Context(), key, group, ids...).Err())
+		assert.NoError(r.t, r.redis.XAck(r.t.Context(), "s", group, ids...).Err())
 	}
 	return ids
 }
@@ -45,8 +45,8 @@ func TestPromise3NoGroupLosesAnEntry(t *testing.T) {
 	assert.Contains(t, r.dial().Do("XTRIM s MAXLEN 100"), "group reading has yet to read or acknowledge; trim no further than MINID 401-0")
 
 	r.must("XACK s reading 401")
-	assert.Len(t, r.consume("s", "reading", 0), 2300)
-	assert.Len(t, r.consume("s", "done", 0), 2000)
+	assert.Len(t, r.consume("reading", 0), 2300)
+	assert.Len(t, r.consume("done", 0), 2000)
 	r.produce("s", 1)
 	r.settlesAt("s", 100)
 }
@@ -81,7 +81,7 @@ func TestAGroupCreatedAroundTheProxyLosesNothingAddedSince(t *testing.T) {
 			})
 		}
 		producers.Wait()
-		assert.Len(t, r.consume("s", "g", 0), 1600, "max_len %d", maxLen)
+		assert.Len(t, r.consume("g", 0), 1600, "max_len %d", maxLen)
 	}
 }
 
@@ -131,7 +131,7 @@ func TestAFullStreamRefusesWritesUntilRoomIsMade(t *testing.T) {
 	assert.Contains(t, c.Pipeline("MULTI", "SET k v", "XADD s * f v", "EXEC")[3], "EXECABORT")
 	assert.Equal(t, 600, r.length("s"))
 
-	assert.Len(t, r.consume("s", "stuck", 50), 50)
+	assert.Len(t, r.consume("stuck", 50), 50)
 	eventually(t, "writes resume", func() bool { return c.Do("XADD s * f v")[0] == '$' })
 }
 
@@ -305,11 +305,11 @@ func TestEveryAcceptedEntryReachesAFastAndASlowGroup(t *testing.T) {
 	}
 	fast, slow := map[string]bool{}, map[string]bool{}
 	for deadline := time.Now().Add(redistest.Patience); min(len(fast), len(slow)) < producers*rounds*depth && time.Now().Before(deadline); {
-		for _, id := range r.consume("s", "fast", 0) {
+		for _, id := range r.consume("fast", 0) {
 			fast[id] = true
 		}
 		r.sweep()
-		for _, id := range r.consume("s", "slow", 100) {
+		for _, id := range r.consume("slow", 100) {
 			slow[id] = true
 		}
 	}

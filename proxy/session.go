@@ -58,6 +58,8 @@ type session struct {
 	replies    replyMode
 	tx         *transaction
 
+	rewriteSeen time.Time // see observeRewrite
+
 	// Reused from one command to the next:
 	last    lastCommand
 	options rules.Options

@@ -31,17 +31,17 @@ type socket struct {
 
 // A receiver holds the arguments and results of a read, so that making one allocates nothing.
 type receiver struct {
-	into []byte
-	n    int
-	err  error
-	call func(fd uintptr) bool
+	into  []byte
+	n     int
+	errno syscall.Errno
+	call  func(fd uintptr) bool
 }
 
 func (r *receiver) receive(fd uintptr) bool {
-	for r.err = syscall.EINTR; r.err == syscall.EINTR; {
-		r.n, r.err = sysRead(fd, r.into)
+	for r.errno = syscall.EINTR; r.errno == syscall.EINTR; {
+		r.n, r.errno = sysRead(fd, r.into)
 	}
-	return r.err != syscall.EAGAIN
+	return r.errno != syscall.EAGAIN
 }
 
 // Read is for one goroutine at a time.
@@ -52,8 +52,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	switch r.into = nil; {
 	case err != nil:
 		return 0, err
-	case r.err != nil:
-		return 0, r.err
+	case r.errno != 0:
+		return 0, r.errno
 	case r.n == 0:
 		return 0, io.EOF
 	}
@@ -64,7 +64,7 @@ func newSocket(conn net.Conn) (*socket, error) {
 	s := &socket{Conn: conn}
 	s.sent.L, s.read.call = &s.mu, s.read.receive
 	s.attempt = func(fd uintptr) bool {
-		if n, err := sysWrite(fd, s.pending); err == nil {
+		if n, errno := sysWrite(fd, s.pending); errno == 0 {
 			s.pending = s.pending[n:]
 		}
 		return true

@@ -3,11 +3,11 @@ package proxy
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"streamguard/internal/audit"
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 	"streamguard/rules"
@@ -19,9 +19,10 @@ type transaction struct {
 	refused   atomic.Bool // MULTI failed, so the commands since have run one by one
 	confirmed bool
 
-	db        int    // where the next queued command will run
-	blind     string // a queued command whose effect a look-up cannot see
-	uncounted bool   // EXEC's reply may not be as long as it says
+	db int // where the next queued command will run
+	foresight
+	wouldAbort *audit.Event // the first refusal that was only observed
+	uncounted  bool         // EXEC's reply may not be as long as it says
 
 	tickets   []streams.Ticket // of the queued writes
 	inspected bool             // something waits for a part of EXEC's reply
@@ -95,19 +96,23 @@ func (s *session) endTransaction() {
 	}
 }
 
-// whenRun has f called with at least the start of the reply to the command that e is for,
-// which in MULTI is part of EXEC's. It gets nothing if that reply will never be known.
+// whenRun has f called with the reply to the command that e is for, which in MULTI is part
+// of EXEC's. It gets nothing if that reply will never be known.
 func (s *session) whenRun(e *expectation, f func(reply []byte)) {
 	tx := s.tx
-	if e.answered = f; tx == nil {
-		return
+	if tx != nil {
+		tx.inspected = true
 	}
-	tx.inspected = true
-	e.answered = func(head []byte) {
-		if string(head) == queuedReply {
+	var whole []byte
+	e.edit = func(reply []byte) []byte {
+		whole = reply
+		return reply
+	}
+	e.answered = func([]byte) {
+		if tx != nil && string(whole) == queuedReply {
 			tx.await(s.queued-1, f)
 		} else {
-			f(head)
+			f(whole)
 		}
 	}
 }
@@ -133,7 +138,11 @@ func (s *session) exec(r *resp.Request) {
 		s.forward(private, r)
 		return
 	}
-	s.tx = nil
+	if s.tx = nil; tx.wouldAbort != nil {
+		event := *tx.wouldAbort
+		event.Action = audit.Abort
+		s.server.audit.Record(event)
+	}
 	var ran atomic.Bool
 	var replies [][]byte
 	e := expectation{answered: func(head []byte) {
@@ -165,14 +174,14 @@ func (s *session) discard(r *resp.Request) {
 // queueSelect follows a SELECT inside MULTI. If it fails when it runs, the rest of the
 // transaction goes on in the old database, so which rules apply depends on knowing now.
 func (s *session) queueSelect(r *resp.Request) {
-	if db, ok := rules.ParseInt(r.Args[len(r.Args)-1]); ok && len(r.Args) == 2 && 0 <= db && db <= math.MaxInt32 {
-		exists, err := s.server.redis.HasDB(context.Background(), int(db))
+	if db, ok := rules.ParseDB(r.Args[len(r.Args)-1]); ok && len(r.Args) == 2 {
+		exists, err := s.server.redis.HasDB(context.Background(), db)
 		if err != nil {
 			s.refuse(fenceCommand, "ERR streamguard cannot check SELECT inside MULTI: "+err.Error(), nil)
 			return
 		}
 		if exists {
-			s.tx.db, s.tx.blind = int(db), "SELECT"
+			s.tx.db, s.tx.blind = db, "SELECT"
 		}
 	}
 	s.forward(private, r)

@@ -2,36 +2,32 @@ package proxy
 
 import (
 	"bytes"
-	"slices"
+	"time"
 
 	"github.com/tidwall/redcon"
 
+	"streamguard/internal/audit"
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 	"streamguard/rules"
 )
 
-// ruleFor returns the rule that governs argument i of r, or nil.
-func (s *session) ruleFor(r *resp.Request, i int) *rules.Rule {
-	if i >= len(r.Args) {
+// ruleFor returns the rule that governs r's first argument, or nil.
+func (s *session) ruleFor(r *resp.Request) *rules.Rule {
+	if len(r.Args) < 2 {
 		return nil
 	}
-	return s.server.rules.For(s.database(), r.Args[i])
+	return s.server.rules.For(s.database(), r.Args[1])
 }
 
 func (s *session) xadd(r *resp.Request) {
-	rule := s.ruleFor(r, 1)
+	rule := s.ruleFor(r)
 	if rule == nil {
 		s.forward(shared, r)
 		return
 	}
 	o := &s.options
-	if o.ParseAdd(r.Args); o.Malformed {
-		s.forwardMalformed(r, o)
-		return
-	}
-	if !s.accepted {
-		s.refuse(harmlessAdd(r), noAuth, nil)
+	if o.ParseAdd(r.Args); s.unguarded(r, rule, o.Flaw) {
 		return
 	}
 
@@ -43,18 +39,37 @@ func (s *session) xadd(r *resp.Request) {
 	var e expectation
 	full := s.server.keeper.Admit(w, &e.ticket)
 	w.Key = nil // it would keep the request's buffer alive
+	if full != nil {
+		f := s.finding(rule, r.Args[1])
+		if f.refusal = rule.RefuseFull(f.db, f.key, full); s.refuses(r, f) {
+			return
+		}
+	}
 	switch {
-	case full != nil:
-		s.refuse(harmlessAdd(r), rule.RefuseFull(string(r.Args[1]), full), s.event(r, rule, rules.Trim{}))
-		return
 	case rule.Unmet(&o.Trim, &w.Trim):
 		s.wish(&e, o.Trim)
-	case s.tx != nil:
+	case s.tx != nil && e.ticket.Valid():
 		s.tx.hold(&e.ticket)
 	}
-	s.expect(&e)
+	if s.tx != nil {
+		s.tx.writes = true
+	}
+	if s.expect(&e); rule.Observe {
+		s.observeRewrite(r, rule)
+		s.put(r.Raw)
+		return
+	}
 	s.putHead(r, o, &w.Trim)
 	s.put(r.From(o.IDAt))
+}
+
+// observeRewrite audits, at most once a second, that the client's own clause would be set aside.
+func (s *session) observeRewrite(r *resp.Request, rule *rules.Rule) {
+	if own := &s.options.Trim; rule.Replaces(own) && s.now.Sub(s.rewriteSeen) > time.Second {
+		event := s.event(audit.Rewrite, r, s.finding(rule, r.Args[1]))
+		event.Trim, event.Observed, s.rewriteSeen = *own, true, s.now
+		s.server.audit.Record(event)
+	}
 }
 
 // wish has the client's own clause applied afterwards, if Redis accepts the write that e is for.
@@ -105,23 +120,6 @@ func (c *clause) set(trim *rules.Trim) {
 	}
 }
 
-// nonsense is no option, number or ID to any server.
-var nonsense = []byte("?")
-
-// harmlessAdd needs the same permissions as r, and fails before it does anything.
-func harmlessAdd(r *resp.Request) []byte {
-	return resp.Command(r.Args[0], r.Args[1], nonsense, nonsense, nonsense)
-}
-
-// forwardMalformed lets Redis word the error, and makes sure that there is one.
-func (s *session) forwardMalformed(r *resp.Request, o *rules.Options) {
-	args := slices.Clone(r.Args)
-	if o.Unknown > 0 {
-		args[o.Unknown] = nonsense
-	}
-	s.send(shared, resp.Command(args...), expectation{})
-}
-
 // lookAhead bounds how many commands beforeLookUp reads ahead.
 const lookAhead = 100
 
@@ -138,7 +136,7 @@ func (s *session) beforeLookUp(first bool) {
 		if r == nil {
 			return
 		}
-		if rule := s.ruleFor(r, 1); rule != nil && rules.Is(r.Args[0], "XADD") {
+		if rule := s.ruleFor(r); rule != nil && rules.Is(r.Args[0], "XADD") {
 			s.server.keeper.Expect(s.database(), r.Args[1], rule)
 		}
 	}

@@ -78,11 +78,15 @@ type Options struct {
 	NoMkStream bool
 	Idempotent [][]byte // IDMP or IDMPAUTO with its arguments
 	IDAt       int      // the index of the entry's ID
+	Flaw
+}
 
+// A Flaw is what is wrong with a command, if anything.
+type Flaw struct {
 	// Malformed commands are left to Redis to reject.
 	Malformed bool
 	// Unknown is the index of the word that made no sense, or 0. A later server might
-	// understand it and go on to trim, so it must not reach Redis as it is.
+	// understand it and go on to remove entries, so it must not reach Redis as it is.
 	Unknown int
 }
 

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"strconv"
 	"time"
@@ -19,6 +20,11 @@ func idAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
 // Before reports whether id is older than other.
 func (id ID) Before(other ID) bool {
 	return id.Ms < other.Ms || id.Ms == other.Ms && id.Seq < other.Seq
+}
+
+// Compare orders IDs for sorting.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(id.Ms, other.Ms), cmp.Compare(id.Seq, other.Seq))
 }
 
 func older(a, b ID) ID {

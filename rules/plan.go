@@ -93,6 +93,22 @@ func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	return p
 }
 
+// Extent returns about how many entries c would remove from s.
+func (r *Rule) Extent(c Cut, s *Stream) int64 {
+	v := r.view(s)
+	n := s.Len - c.Keep
+	if c.Bytes > 0 {
+		n = min(n, s.Len-c.Bytes/v.entrySize())
+	}
+	if !c.Loss {
+		c.Before = older(c.Before, v.floor.Needs)
+	}
+	if n = v.count(c.Before, n); n <= c.Over && c.Bytes == 0 {
+		return 0
+	}
+	return n
+}
+
 // drastic reports whether the rule would take so much that it may be a typing mistake.
 func (v *view) drastic() bool {
 	if v.Len <= drasticCut {

@@ -27,6 +27,8 @@ type Rule struct {
 	Name  string
 	Match Globs
 	DB    int
+	// Observe makes the rule report its verdicts in place of acting on them.
+	Observe bool
 
 	MaxLen   int64
 	MaxAge   time.Duration
@@ -42,7 +44,7 @@ type Rule struct {
 	DropWhenFull bool
 	IgnoreGroups Globs
 
-	AllowTrim bool
+	AllowTrim, AllowDelete, AllowExpire bool
 }
 
 // An Amount measures entries both ways.
@@ -85,6 +87,30 @@ func (s Set) For(db int, key []byte) *Rule {
 // InDB reports whether any rule applies in db.
 func (s Set) InDB(db int) bool {
 	return slices.ContainsFunc(s, func(r *Rule) bool { return r.inDB(db) })
+}
+
+// Strictest returns the rule that does most to guard any of dbs, or nil if none applies
+// there. No databases means all of them.
+func (s Set) Strictest(dbs []int) (strictest *Rule) {
+	rank := func(r *Rule) (n int) {
+		if r.Guards(TakesDB) {
+			if n++; !r.Observe {
+				n++
+			}
+		}
+		return n
+	}
+	for _, r := range s {
+		if (dbs == nil || slices.ContainsFunc(dbs, r.inDB)) && (strictest == nil || rank(r) > rank(strictest)) {
+			strictest = r
+		}
+	}
+	return strictest
+}
+
+// Enforces reports whether any rule does more than observe.
+func (s Set) Enforces() bool {
+	return slices.ContainsFunc(s, func(r *Rule) bool { return !r.Observe })
 }
 
 // Shadowing returns a rule of s that plainly takes every key that pattern matches in db, or nil.

@@ -35,7 +35,7 @@ func with(s *Stream, change func(*Stream)) *Stream {
 func TestTrimVerdicts(t *testing.T) {
 	minID := func(d time.Duration) string { return "MINID = " + ago(d).String() }
 	past := func(d time.Duration) string { return "MINID = " + ago(d).Next().String() }
-	slow := Group{"slow", ago(300 * time.Minute)}
+	slow := Group{Name: "slow", Needs: ago(300 * time.Minute)}
 	skewed := with(perMinute(500), func(s *Stream) { s.Skew = 10 * time.Minute })
 	for _, c := range []struct {
 		rule            Rule
@@ -69,7 +69,7 @@ func TestTrimVerdicts(t *testing.T) {
 		{Rule{MaxBytes: 10_000}, perMinute(500), "MAXLEN 99", "", "inside the limits"},
 
 		{Rule{MaxLen: 100}, perMinute(500, slow), "MAXLEN 300", past(301 * time.Minute), ""},
-		{Rule{MaxLen: 100}, perMinute(500, Group{"fast", ago(0)}, slow), "MAXLEN 299", "", "group slow"},
+		{Rule{MaxLen: 100}, perMinute(500, Group{Name: "fast", Needs: ago(0)}, slow), "MAXLEN 299", "", "group slow"},
 		{Rule{MaxLen: 100, AllowTrim: true}, perMinute(500, slow), "MAXLEN ~ 0", "", "group slow"},
 		{Rule{MaxLen: 100}, perMinute(500, slow), "MAXLEN ~ 100 ACKED", "ACKED " + past(301*time.Minute), ""},
 		{Rule{MaxLen: 100}, perMinute(500, slow), "MAXLEN 100 DELREF", "", "group slow"},
@@ -120,19 +120,19 @@ func TestWhichCutsAreDeferred(t *testing.T) {
 	assert.EqualValues(t, 40_000, kept(Rule{MaxBytes: 1000}, perMinute(40_000), History{}, now))
 	assert.Zero(t, kept(rule, perMinute(40_000), History{Met: true}, now), "met before")
 	assert.Zero(t, kept(rule, perMinute(40_000), History{}, now.AddDate(-1, 0, 0)), "newer than the rule")
-	assert.Zero(t, kept(rule, perMinute(40_000, Group{"g", ID{Seq: 1}}), History{}, now), "a group holds it")
+	assert.Zero(t, kept(rule, perMinute(40_000, Group{Name: "g", Needs: ID{Seq: 1}}), History{}, now), "a group holds it")
 	assert.EqualValues(t, 40_000, kept(rule, perMinute(40_050), History{Met: true, Kept: 40_000}, now))
 	assert.Zero(t, kept(rule, perMinute(150), History{Met: true, Kept: 40_000}, now), "the cut was made")
 }
 
 func TestWhichStreamsAreFull(t *testing.T) {
-	stalled, met := Group{"g", ID{Seq: 1}}, History{Met: true}
+	stalled, met := Group{Name: "g", Needs: ID{Seq: 1}}, History{Met: true}
 	full := func(r Rule, s *Stream, h History) bool { return r.Plan(s, h, Wish{}, now).Permit.Full }
 	small := Amount{Entries: 500, Bytes: Unlimited}
 	assert.False(t, full(Rule{MaxLen: 100, MaxBacklog: small}, perMinute(599, stalled), met))
 	assert.True(t, full(Rule{MaxLen: 100, MaxBacklog: small}, perMinute(600, stalled), met))
 	assert.True(t, full(Rule{MaxLen: 100, MaxBacklog: Amount{Unlimited, 50_000}}, perMinute(600, stalled), met))
-	assert.False(t, full(Rule{MaxLen: 100, MaxBacklog: small}, perMinute(5000, Group{"g", ago(time.Hour)}), met), "what is acknowledged is no backlog")
+	assert.False(t, full(Rule{MaxLen: 100, MaxBacklog: small}, perMinute(5000, Group{Name: "g", Needs: ago(time.Hour)}), met), "what is acknowledged is no backlog")
 	assert.False(t, full(Rule{MaxLen: 100, MinAge: 100 * time.Hour, MaxBacklog: small}, perMinute(5000, stalled), met), "nor is what the promise covers")
 	assert.False(t, full(Rule{MaxAge: 4 * 365 * 24 * time.Hour}, perMinute(2_000_000, stalled), met), "nor is what is inside the limits")
 	assert.True(t, full(Rule{MaxAge: time.Hour}, perMinute(2_000_000, stalled), met))

@@ -7,7 +7,9 @@ import (
 
 // A Stream is what a look-up found. A missing key is an empty stream.
 type Stream struct {
+	DB     int
 	Key    string
+	Exists bool
 	Len    int64
 	Bytes  int64 // known if the rule has max_bytes or the stream has groups
 	First  ID    // the oldest entry; known if the rule uses age
@@ -16,16 +18,25 @@ type Stream struct {
 	Now  time.Time     // by Redis's clock
 	Skew time.Duration // how far the proxy's clock is from it
 
+	// What is too costly to find out in advance, a verdict asks for. Whoever supplies
+	// these must discard the verdict if one of them failed.
+
 	// Walk counts the entries older than before, up to most of them, and returns the
-	// ID of the last one counted. Redis has no such command, so it reads them. Whoever
-	// supplies it must discard the verdict if a walk failed.
+	// ID of the last one counted. Redis has no such command, so it reads them.
 	Walk func(before ID, most int64) (n int64, last ID)
+	// From returns the oldest entry that is no older than id.
+	From func(id ID) (entry ID, found bool)
+	// PendingFrom is From for what is pending in a group: with one consumer, or for "" any.
+	PendingFrom func(group, consumer string, id ID) (pending ID, found bool)
 }
 
 // A Group is a consumer group, with the oldest ID that it has yet to read or acknowledge.
 type Group struct {
 	Name  string
 	Needs ID
+
+	Delivered ID          // it has read up to here
+	Pending   map[ID]bool // of the IDs that the look-up was given
 }
 
 const (
@@ -102,11 +113,16 @@ func (v *view) count(before ID, most int64) int64 {
 	return n
 }
 
-// excess splits the entries that are past a limit, outside the promise and not among the
-// newest keep: those that may go, and the backlog that stays for a group.
-func (v *view) excess(keep int64) (removable, backlog int64) {
+// pastLimits counts the entries that are past a limit, outside the promise and not among
+// the newest keep.
+func (v *view) pastLimits(keep int64) int64 {
 	n := max(v.Len-v.fits(), v.count(v.expired, v.Len))
-	n = v.count(v.promised, min(n, v.Len-keep))
+	return v.count(v.promised, min(n, v.Len-keep))
+}
+
+// excess splits those into the ones that may go, and the backlog that stays for a group.
+func (v *view) excess(keep int64) (removable, backlog int64) {
+	n := v.pastLimits(keep)
 	removable = v.count(v.floor.Needs, n)
 	return removable, n - removable
 }

@@ -43,7 +43,7 @@ type Injection struct {
 func (r *Rule) Inject(own *Trim, p *Permit, nth int64, in *Injection) {
 	t := &in.Trim
 	switch in.Term = 0; {
-	case !p.Unprotected:
+	case !p.Unprotected, r.Observe:
 		return
 	case r.holds(own):
 		*t = *own
@@ -84,8 +84,11 @@ func (t *Trim) Vet(now time.Time) {
 	}
 }
 
+// Replaces reports whether the rule sets an XADD's own clause aside.
+func (r *Rule) Replaces(own *Trim) bool { return own.By != NoTrim && !r.holds(own) }
+
 // Unmet reports whether an XADD's own clause holds, though the XADD went without it.
-func (r *Rule) Unmet(own, sent *Trim) bool { return r.holds(own) && sent.By == NoTrim }
+func (r *Rule) Unmet(own, sent *Trim) bool { return r.holds(own) && sent.By == NoTrim && !r.Observe }
 
 // holds reports whether an XADD's own clause counts beside the rule's limits.
 func (r *Rule) holds(own *Trim) bool {
@@ -95,8 +98,8 @@ func (r *Rule) holds(own *Trim) bool {
 // Settled reports whether a stream is sure to be within its limits after the nth write
 // since p's look-up, which carried the clause sent.
 func (r *Rule) Settled(sent *Trim, p *Permit, nth int64) bool {
-	if r.MaxAge > 0 || r.MaxBytes > 0 {
-		return false
+	if r.Observe || r.MaxAge > 0 || r.MaxBytes > 0 {
+		return r.Observe
 	}
 	return p.Len+nth <= r.MaxLen || sent.By == ByLen && !sent.HasLimit && p.Len <= sent.Len+nodeEntries
 }
@@ -113,8 +116,8 @@ func (p *Permit) Fills(since Amount) bool {
 }
 
 // RefuseFull words the refusal of an XADD to a stream that floor has filled.
-func (r *Rule) RefuseFull(key string, floor *Group) string {
+func (r *Rule) RefuseFull(db int, key string, floor *Group) string {
 	return fmt.Sprintf("STREAMFULL rule %s: the backlog is at max_backlog, and group %s still needs entries from %s on; "+
-		"let it catch up, or free the stream with: streamguard release %s %[2]s",
-		Quote(r.Name), Quote(floor.Name), floor.Needs, Quote(key))
+		"let it catch up, or free the stream with: %s %[2]s",
+		Quote(r.Name), Quote(floor.Name), floor.Needs, operate("release", db, key))
 }

@@ -20,8 +20,10 @@ import (
 type cli struct {
 	Flags
 
-	Run   runCommand   `cmd:"" help:"Proxy clients to Redis, and sweep in the background."`
-	Sweep sweepCommand `cmd:"" help:"Hold every governed stream to its rule, once, with no proxy."`
+	Run     runCommand     `cmd:"" help:"Proxy clients to Redis, and sweep in the background."`
+	Sweep   sweepCommand   `cmd:"" help:"Hold every governed stream to its rule, once, with no proxy."`
+	Release releaseCommand `cmd:"" help:"Free a pinned stream: a group skips and acknowledges its backlog, and lives on."`
+	Purge   purgeCommand   `cmd:"" help:"Remove entries on purpose, protected or not, with their pending IDs."`
 }
 
 // Flags are those that every verb takes. A nil one leaves the file's setting alone.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"streamguard/internal/streams"
@@ -69,6 +70,9 @@ func (s *sweepResult) add(r streams.Report) {
 	}
 	if r.Failed {
 		s.Failed++
+	}
+	if r.WouldRemove > 0 {
+		r.Note = strings.TrimSpace(fmt.Sprintf("observed: %d would go. %s", r.WouldRemove, r.Note))
 	}
 	if r.Removed > 0 || r.Note != "" {
 		s.Reports = append(s.Reports, r)

@@ -26,23 +26,32 @@ const (
 	Defer        Action = "defer"         // a cut was deferred
 	Doubt        Action = "doubt"         // a limit could not be applied
 	Release      Action = "release"       // an operator moved a group past its backlog
+	Purge        Action = "purge"         // an operator removed entries
+	Regroup      Action = "group"         // a client moved a group's position
+	Expire       Action = "expire"        // a client set an expiry on a stream
+	Rewrite      Action = "rewrite"       // observed only: a client's own trim clause would be replaced
+	Abort        Action = "abort"         // observed only: a transaction would have been aborted
 
 	check Action = "check" // the log was shown to be writable
 )
 
-// An Event is one line. Zero fields are left out, and DB goes with Rule.
+// An Event is one line. Zero fields are left out.
 type Event struct {
-	Action  Action
-	DB      int
-	Key     string
-	Rule    string
-	Command string
-	Group   string
-	Trim    rules.Trim
-	Removed int64
-	Client  string
-	User    string
-	Error   string
+	Action   Action
+	DB       int
+	Key      string
+	Rule     string
+	Command  string
+	Group    string
+	Trim     rules.Trim
+	Removed  int64
+	Released int64
+	// Observed marks what did not happen, because the rule only observes. Removed is then
+	// how much would go.
+	Observed bool
+	Client   string
+	User     string
+	Error    string
 }
 
 const (
@@ -119,7 +128,7 @@ func (l *Log) line(e Event, count int64) {
 		}
 	}
 	text := func(name, value string) { add(value != "", slog.String(name, value)) }
-	add(e.Rule != "", slog.Int("db", e.DB))
+	add(e.Action != check, slog.Int("db", e.DB))
 	text("key", e.Key)
 	text("rule", e.Rule)
 	text("command", e.Command)
@@ -127,7 +136,10 @@ func (l *Log) line(e Event, count int64) {
 	add(e.Trim.By != rules.NoTrim, slog.String("threshold", e.Trim.Threshold()), slog.Bool("exact", !e.Trim.Approx))
 	add(e.Trim.HasLimit, slog.Int64("limit", e.Trim.Limit))
 	text("refs", e.Trim.Refs.String())
-	add(e.Removed > 0 || e.Action == ClientRemove, slog.Int64("removed", e.Removed))
+	add(e.Observed, slog.Bool("observed", true))
+	add(e.Observed && e.Removed > 0, slog.Int64("would_remove", e.Removed))
+	add(!e.Observed && (e.Removed > 0 || e.Action == Purge || e.Action == ClientRemove && e.Trim.By != rules.NoTrim), slog.Int64("removed", e.Removed))
+	add(e.Action == Release, slog.Int64("released", e.Released))
 	text("client", e.Client)
 	text("user", e.User)
 	text("error", e.Error)
@@ -175,7 +187,7 @@ func (l *Log) flush() error {
 	defer l.writing.Unlock()
 	err := l.write()
 	if err != nil {
-		err = fmt.Errorf("audit_log cannot be written, so sweeps remove nothing: %w", err)
+		err = fmt.Errorf("audit_log cannot be written, so sweep, release and purge change nothing: %w", err)
 	}
 	if failing := err != nil; failing != l.failing {
 		if l.failing = failing; failing {

@@ -22,6 +22,7 @@ const (
 // A kind is what makes two events repeats of each other.
 type kind struct {
 	action                   Action
+	observed                 bool
 	db                       int
 	key, rule, command, host string
 }
@@ -42,11 +43,11 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 		*fs = folds{}
 	}
 	host := e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))]
-	k := kind{e.Action, e.DB, e.Key, e.Rule, e.Command, host}
+	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, host}
 	f := (*fs)[k]
-	if noisy := e.Action == Refuse || e.Action == Trim || e.Action == Doubt || e.Removed == 0; f == nil {
+	if noisy := e.Action == Trim || e.Removed == 0; f == nil {
 		if noisy && len(*fs) >= mostNoisyKinds {
-			k = kind{action: e.Action, db: e.DB, rule: e.Rule}
+			k = kind{action: e.Action, observed: e.Observed, db: e.DB, rule: e.Rule}
 			f = (*fs)[k]
 		} else if len(*fs) >= mostKinds {
 			return false
@@ -63,7 +64,9 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 	if f.count == 0 {
 		f.due = now.Add(f.window)
 	}
-	e.Key, e.Removed = k.key, e.Removed+f.last.Removed
+	if e.Key = k.key; !e.Observed {
+		e.Removed += f.last.Removed
+	}
 	f.last = e
 	f.count++
 	return true

@@ -38,7 +38,8 @@ unacked = "drop"
 max_backlog = "2GB"
 when_full = "drop"
 ignore_groups = "debug-*"
-allow = ["trim"]
+allow = ["trim", "delete", "expire"]
+mode = "observe"
 `
 
 func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
@@ -48,7 +49,7 @@ func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
 			Name: "a", Match: rules.Globs{rules.NewGlob("a:*"), rules.NewGlob(`b\*`)}, DB: 2,
 			MaxLen: 100_000, MaxAge: 168 * time.Hour, MaxBytes: 3 << 19, Exact: true, MaxTrim: 500, MinLen: 10, MinAge: 24 * time.Hour,
 			DropUnacked: true, MaxBacklog: rules.Amount{Entries: rules.Unlimited, Bytes: 2e9}, DropWhenFull: true,
-			IgnoreGroups: rules.Globs{rules.NewGlob("debug-*")}, AllowTrim: true,
+			IgnoreGroups: rules.Globs{rules.NewGlob("debug-*")}, AllowTrim: true, AllowDelete: true, AllowExpire: true, Observe: true,
 		}},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everything)

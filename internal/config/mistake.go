@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -85,7 +86,7 @@ func (s *source) locate() {
 			continue // a value that goes on in the next line
 		}
 		if keys := meta.Keys(); len(keys) > 0 {
-			key := append(section[:len(section):len(section)], keys[0]...)
+			key := slices.Concat(section, keys[0])
 			if strings.HasPrefix(strings.TrimSpace(statement), "[") {
 				section, key = keys[0], keys[0]
 				if section.String() == "rule" {

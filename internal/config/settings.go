@@ -37,6 +37,7 @@ var ruleSettings = map[string]setting[rules.Rule]{
 	"name":          field(`"orders"`, value.text, func(r *rules.Rule) *string { return &r.Name }),
 	"match":         field(`"orders:*"`, value.someGlobs, func(r *rules.Rule) *rules.Globs { return &r.Match }),
 	"db":            field(`0`, value.database, func(r *rules.Rule) *int { return &r.DB }),
+	"mode":          field(`"observe"`, either("enforce", "observe"), func(r *rules.Rule) *bool { return &r.Observe }),
 	"max_len":       field(`100_000`, value.count, func(r *rules.Rule) *int64 { return &r.MaxLen }),
 	"max_age":       field(`"7d"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.MaxAge }),
 	"max_bytes":     field(`"512MiB"`, value.size, func(r *rules.Rule) *int64 { return &r.MaxBytes }),
@@ -57,8 +58,12 @@ func allow(r *rules.Rule, v value) error {
 		switch word {
 		case "trim":
 			r.AllowTrim = true
+		case "delete":
+			r.AllowDelete = true
+		case "expire":
+			r.AllowExpire = true
 		default:
-			return errors.New(`takes only "trim"`)
+			return errors.New(`takes only "trim", "delete" and "expire"`)
 		}
 	}
 	return err

@@ -13,7 +13,10 @@ import (
 //go:embed cut.lua
 var cutSource string
 
-var cutScript = redis.NewScript(cutSource)
+//go:embed ids.lua
+var idsSource string
+
+var cutScript = redis.NewScript(idsSource + cutSource)
 
 // Redis runs a pipeline in one go, so these bound how long other clients wait behind one.
 const (
@@ -24,7 +27,7 @@ const (
 // A cut is a rules.Cut being made in a stream that was just looked up.
 type cut struct {
 	rules.Cut
-	visit *visit
+	of *Lookup
 
 	removed int64
 	more    bool // a further call would remove more
@@ -37,7 +40,7 @@ func (r *Redis) makeCuts(ctx context.Context, db int, cuts []*cut) {
 		for ; n < min(len(cuts), stepCuts) && entries < stepEntries; n++ {
 			c := cuts[n]
 			c.Most = min(c.Most, stepEntries)
-			entries += min(c.Most, c.visit.Len-c.Keep)
+			entries += min(c.Most, c.of.Len-c.Keep)
 		}
 		r.step(ctx, db, cuts[:n])
 		cuts = cuts[n:]
@@ -48,16 +51,16 @@ func (r *Redis) step(ctx context.Context, db int, cuts []*cut) {
 	pipe := r.DB(db).Pipeline()
 	replies := make([]*redis.Cmd, len(cuts))
 	for i, c := range cuts {
-		replies[i] = cutScript.EvalSha(ctx, pipe, []string{c.visit.Key}, c.arguments()...)
+		replies[i] = cutScript.EvalSha(ctx, pipe, []string{c.of.Key}, c.arguments()...)
 	}
 	_, _ = pipe.Exec(ctx) // each command holds its own error
 	for i, c := range cuts {
 		if redis.HasErrorPrefix(replies[i].Err(), "NOSCRIPT") {
-			replies[i] = cutScript.Run(ctx, r.DB(db), []string{c.visit.Key}, c.arguments()...)
+			replies[i] = cutScript.Run(ctx, r.DB(db), []string{c.of.Key}, c.arguments()...)
 		}
 		switch result, err := replies[i].Int64Slice(); {
 		case err != nil:
-			c.visit.fail(fmt.Errorf("the trim failed: %w", err))
+			c.of.fail(fmt.Errorf("the trim failed: %w", err))
 		case len(result) == 2:
 			c.removed, c.more = result[0], result[0] > 0 && result[1] == 1
 		}
@@ -65,13 +68,13 @@ func (r *Redis) step(ctx context.Context, db int, cuts []*cut) {
 }
 
 func (c *cut) arguments() []any {
-	before, rule := "", c.visit.rule
+	before, rule := "", c.of.Rule
 	if c.Before != rules.End {
 		before = c.Before.String()
 	}
 	args := []any{before, c.Keep, c.Most, c.Over, c.Bytes, memorySamples, !rule.DropUnacked && !c.Loss}
 	// Groups are named to be ignored, not to be protected, so that a new one is safe.
-	for _, g := range c.visit.Groups {
+	for _, g := range c.of.Groups {
 		if !rule.Protects(g.Name) {
 			args = append(args, g.Name)
 		}

@@ -14,14 +14,8 @@ local length = redis.call('XLEN', key)
 local budget = math.min(length - keep, most)
 if budget <= 0 then return {0, 0} end -- LIMIT 0 would mean no limit
 
--- Lua's numbers cannot hold an ID's parts, so they are compared as padded text.
-local function padded(id)
-  local ms, seq = string.match(id, '^(%d+)-(%d+)$')
-  return string.rep('0', 20 - #ms) .. ms .. string.rep('0', 20 - #seq) .. seq
-end
-
 local function lower(id)
-  if not before or padded(id) < padded(before) then before = id end
+  if not before or older(id, before) then before = id end
 end
 
 -- An ID too large to add to stands for its successor, which keeps one entry more.
@@ -32,9 +26,7 @@ local function successor(id)
 end
 
 if guarded then
-  for _, fields in ipairs(redis.call('XINFO', 'GROUPS', key)) do
-    local group = {}
-    for i = 1, #fields, 2 do group[fields[i]] = fields[i + 1] end
+  for _, group in ipairs(groups(key)) do
     if not ignored[group.name] then
       lower(successor(group['last-delivered-id']))
       if group.pending > 0 then lower(redis.call('XPENDING', key, group.name, '-', '+', 1)[1][1]) end

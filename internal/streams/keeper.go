@@ -2,6 +2,7 @@ package streams
 
 import (
 	"context"
+	"hash/maphash"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ type Keeper struct {
 	audit  *audit.Log
 	loaded time.Time
 	warn   *rate.Limiter
+	index  index
 
 	mu      sync.Mutex
 	streams map[name]*stream
@@ -78,12 +80,15 @@ type queue struct {
 
 // NewKeeper returns a keeper whose rules come into force now.
 func NewKeeper(redis *Redis, log *audit.Log) *Keeper {
-	return &Keeper{
+	k := &Keeper{
 		redis: redis, audit: log, loaded: time.Now(), warn: rate.NewLimiter(1, 50),
 		streams: map[name]*stream{},
 		now:     queue{wake: make(chan struct{}, 1)},
 		soon:    queue{wake: make(chan struct{}, 1)},
 	}
+	k.index.seed = maphash.MakeSeed()
+	k.index.current.Store(new(filter))
+	return k
 }
 
 // Run makes the look-ups and trims that writes call for, until ctx ends.
@@ -148,6 +153,7 @@ func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
 		k.forget(other)
 	}
 	k.streams[s.name] = s
+	k.index.add(s.key)
 	return s
 }
 
@@ -158,24 +164,6 @@ func (k *Keeper) forget(s *stream) {
 		delete(k.streams, s.name)
 		k.cost, k.latest = k.cost-streamCost-len(s.key), nil
 	}
-}
-
-// Distrust makes the next write to each stream wait for a look-up. A sweep that fails
-// calls it, since it may have missed a new group.
-func (k *Keeper) Distrust() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, s := range k.streams {
-		s.looked = time.Time{}
-	}
-}
-
-// AllMet tells the keeper that a whole sweep has succeeded. A stream that it meets from
-// now on is newer than the rules, so its cuts are not deferred.
-func (k *Keeper) AllMet() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.allMet = true
 }
 
 // await lets go of the mutex until done is closed, and reports false if that takes too long.

@@ -88,7 +88,12 @@ func (k *Keeper) Hold(db int, key []byte, rule *rules.Rule, pause func()) (relea
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		s.lease.holds--
-		s.lease.changes++
-		s.permit.Unprotected, s.looked = false, time.Time{}
+		s.revoke()
 	}
+}
+
+// revoke makes the next write wait for a look-up that begins after now.
+func (s *stream) revoke() {
+	s.lease.changes++
+	s.permit.Unprotected, s.looked = false, time.Time{}
 }

@@ -3,6 +3,7 @@ package streams
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,38 +17,76 @@ const memorySamples = 100
 // Acks is the IDs that each group will have acknowledged by the time a verdict takes effect.
 type Acks map[string]map[rules.ID]bool
 
-// A lookup is one stream being looked up. It uses plain reads, in an order that is safe
+// A Lookup is one stream being looked up. It uses plain reads, in an order that is safe
 // without a script: a group's position first, then its pending list.
-type lookup struct {
+type Lookup struct {
 	rules.Stream
-	rule  *rules.Rule
-	acks  Acks
-	marks []mark // see walk
-	err   error  // once set, nothing in Stream may be relied on
+	Rule *rules.Rule
+	Acks Acks
+	// IDs, if set, asks which of them are pending, in place of the floor and the size.
+	IDs []rules.ID
+	// Unlikely says that the key probably holds no stream, which is cheaper to check first.
+	Unlikely bool
+	// Err, once set, means that nothing in Stream may be relied on. Its functions can set it.
+	Err error
 
-	length  *redis.IntCmd
-	groups  *redis.XInfoGroupsCmd
-	first   *redis.XMessageSliceCmd
+	marks []mark // see walker
+	*asked
 	bytes   *redis.IntCmd
-	pending []*redis.XPendingExtCmd
+	pending [][]*redis.XPendingExtCmd // by group
 }
 
-// look fills in all the look-ups, in two round trips at most. Each may then walk up to
-// pages pages of its stream.
-func (r *Redis) look(ctx context.Context, db int, all []*lookup, pages int) {
+// asked is the first questions about a key, which all its look-ups in a batch share.
+type asked struct {
+	kind   *redis.StatusCmd
+	length *redis.IntCmd
+	groups *redis.XInfoGroupsCmd
+	first  *redis.XMessageSliceCmd
+}
+
+// NewLookup returns the look-up of a key that rule governs.
+func NewLookup(key string, rule *rules.Rule) *Lookup {
+	return &Lookup{Stream: rules.Stream{Key: key}, Rule: rule}
+}
+
+// look fills in all the look-ups, in a few round trips. Each may then walk up to pages
+// pages of its stream.
+func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 	client := r.DB(db)
-	pipe := client.Pipeline()
-	clock := pipe.Time(ctx)
-	for _, l := range all {
-		l.askStream(ctx, pipe)
+	for all := range slices.Chunk(all, batch) {
+		pipe := client.Pipeline()
+		for _, l := range all {
+			l.DB, l.asked = db, &asked{}
+			l.Walk, l.From, l.PendingFrom = l.walker(ctx, client, pages), l.finder(ctx, client), l.pendingFinder(ctx, client)
+			if l.Unlikely {
+				l.kind = pipe.Type(ctx, l.Key)
+			}
+		}
+		_, _ = pipe.Exec(ctx) // each command holds its own error
+		lookAtStreams(ctx, pipe, slices.DeleteFunc(slices.Clone(all), func(l *Lookup) bool {
+			return l.Unlikely && !l.readKind()
+		}))
 	}
-	asked := time.Now()
-	_, _ = pipe.Exec(ctx) // each command holds its own error
+}
+
+func lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
+	if len(all) == 0 {
+		return
+	}
+	clock, shared := pipe.Time(ctx), map[string]*asked{}
+	for _, l := range all {
+		if shared[l.Key] == nil {
+			shared[l.Key] = l.askStream(ctx, pipe)
+		}
+		l.asked = shared[l.Key]
+	}
+	before := time.Now()
+	_, _ = pipe.Exec(ctx)
 	now := clock.Val()
-	skew := max(asked.Sub(now), now.Sub(time.Now()), 0) //nolint:staticcheck // reads as the mirror of its neighbour
+	skew := max(before.Sub(now), time.Until(now), 0)
 
 	for _, l := range all {
-		l.Now, l.Skew, l.Walk = now, skew, l.walker(ctx, client, pages)
+		l.Now, l.Skew = now, skew
 		l.fail(clock.Err())
 		l.readStream()
 		l.askGroups(ctx, pipe)
@@ -59,13 +98,13 @@ func (r *Redis) look(ctx context.Context, db int, all []*lookup, pages int) {
 }
 
 // fail records err. A key that holds no stream is not an error, but an empty stream.
-func (l *lookup) fail(err error) {
-	if l.err == nil && err != nil && !absent(err) {
-		l.err = err
+func (l *Lookup) fail(err error) {
+	if l.Err == nil && err != nil && !absent(err) {
+		l.Err = err
 	}
 }
 
-func (l *lookup) id(text string) rules.ID {
+func (l *Lookup) id(text string) rules.ID {
 	id, ok := rules.ParseID([]byte(text))
 	if !ok {
 		l.fail(fmt.Errorf("got %q from Redis for an ID", text))
@@ -73,17 +112,25 @@ func (l *lookup) id(text string) rules.ID {
 	return id
 }
 
-func (l *lookup) askStream(ctx context.Context, pipe redis.Pipeliner) {
-	l.length = pipe.XLen(ctx, l.Key)
-	if !l.rule.DropUnacked {
-		l.groups = pipe.XInfoGroups(ctx, l.Key)
-	}
-	if l.rule.UsesAge() {
-		l.first = pipe.XRangeN(ctx, l.Key, "-", "+", 1)
-	}
+func (l *Lookup) readKind() bool {
+	l.fail(l.kind.Err())
+	l.Exists = l.kind.Val() == "stream"
+	return l.Exists
 }
 
-func (l *lookup) readStream() {
+func (l *Lookup) askStream(ctx context.Context, pipe redis.Pipeliner) *asked {
+	a := &asked{kind: pipe.Type(ctx, l.Key), length: pipe.XLen(ctx, l.Key)}
+	if !l.Rule.DropUnacked {
+		a.groups = pipe.XInfoGroups(ctx, l.Key)
+	}
+	if l.Rule.UsesAge() {
+		a.first = pipe.XRangeN(ctx, l.Key, "-", "+", 1)
+	}
+	return a
+}
+
+func (l *Lookup) readStream() {
+	l.readKind()
 	l.fail(l.length.Err())
 	l.Len = l.length.Val()
 	if l.first != nil {
@@ -97,53 +144,87 @@ func (l *lookup) readStream() {
 	if l.groups != nil {
 		l.fail(l.groups.Err())
 		for _, g := range l.groups.Val() {
-			l.Groups = append(l.Groups, rules.Group{Name: g.Name, Needs: l.id(g.LastDeliveredID).Next()})
+			delivered := l.id(g.LastDeliveredID)
+			l.Groups = append(l.Groups, rules.Group{Name: g.Name, Delivered: delivered, Needs: delivered.Next()})
 		}
 	}
 }
 
-func (l *lookup) askGroups(ctx context.Context, pipe redis.Pipeliner) {
-	if l.err != nil {
+func (l *Lookup) askGroups(ctx context.Context, pipe redis.Pipeliner) {
+	if l.Err != nil {
 		return
 	}
-	if l.Len > 0 && (l.rule.MaxBytes > 0 || len(l.Groups) > 0) {
+	if l.IDs == nil && l.Len > 0 && (l.Rule.MaxBytes > 0 || len(l.Groups) > 0) {
 		l.bytes = pipe.MemoryUsage(ctx, l.Key, memorySamples)
 	}
-	l.pending = make([]*redis.XPendingExtCmd, len(l.Groups))
+	l.pending = make([][]*redis.XPendingExtCmd, len(l.Groups))
 	for i, g := range l.Groups {
-		if l.groups.Val()[i].Pending > 0 && l.rule.Protects(g.Name) {
-			l.pending[i] = pipe.XPendingExt(ctx, &redis.XPendingExtArgs{
-				Stream: l.Key, Group: g.Name, Start: "-", End: "+", Count: int64(len(l.acks[g.Name])) + 1,
-			})
+		if l.groups.Val()[i].Pending == 0 || !l.Rule.Protects(g.Name) {
+			continue
+		}
+		if l.IDs == nil {
+			l.pending[i] = append(l.pending[i], l.askPending(ctx, pipe, g.Name, "", rules.ID{}))
+		}
+		for _, id := range l.IDs {
+			only := id.String()
+			l.pending[i] = append(l.pending[i], pipe.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: l.Key, Group: g.Name, Start: only, End: only, Count: 1}))
 		}
 	}
 }
 
-func (l *lookup) readGroups() {
+// askPending asks for enough pending IDs to include the first that is not in Acks.
+func (l *Lookup) askPending(ctx context.Context, c redis.Cmdable, group, consumer string, from rules.ID) *redis.XPendingExtCmd {
+	return c.XPendingExt(ctx, &redis.XPendingExtArgs{
+		Stream: l.Key, Group: group, Consumer: consumer, Start: from.String(), End: "+", Count: int64(len(l.Acks[group])) + 1,
+	})
+}
+
+func (l *Lookup) readPending(group string, reply *redis.XPendingExtCmd) (id rules.ID, found bool) {
+	l.fail(reply.Err())
+	for _, entry := range reply.Val() {
+		if id := l.id(entry.ID); !l.Acks[group][id] {
+			return id, true
+		}
+	}
+	return id, false
+}
+
+func (l *Lookup) readGroups() {
 	if l.bytes != nil {
 		l.fail(l.bytes.Err())
 		l.Bytes = l.bytes.Val()
 	}
-	for i, pending := range l.pending {
-		if pending == nil || redis.HasErrorPrefix(pending.Err(), "NOGROUP") {
-			continue
-		}
-		l.fail(pending.Err())
+	for i, replies := range l.pending {
 		g := &l.Groups[i]
-		for _, entry := range pending.Val() {
-			if id := l.id(entry.ID); id.Before(g.Needs) && !l.acks[g.Name][id] {
+		for _, reply := range replies {
+			id, found := l.readPending(g.Name, reply)
+			if !found {
+				continue
+			}
+			if g.Pending == nil {
+				g.Pending = map[rules.ID]bool{}
+			}
+			if g.Pending[id] = true; id.Before(g.Needs) {
 				g.Needs = id
 			}
 		}
 	}
 }
 
-// JudgeTrim looks a stream up and returns rule's verdict on a client's XTRIM.
-func (r *Redis) JudgeTrim(ctx context.Context, db int, key string, rule *rules.Rule, t rules.Trim, acks Acks) (rules.Verdict, error) {
-	l := &lookup{Stream: rules.Stream{Key: key}, rule: rule, acks: acks}
-	if r.look(ctx, db, []*lookup{l}, anyPages); l.err != nil {
-		return rules.Verdict{}, l.err
+// finder returns l's rules.Stream.From.
+func (l *Lookup) finder(ctx context.Context, client *redis.Client) func(rules.ID) (rules.ID, bool) {
+	return func(from rules.ID) (id rules.ID, found bool) {
+		entries, err := client.XRangeN(ctx, l.Key, from.String(), "+", 1).Result()
+		if l.fail(err); len(entries) == 0 {
+			return id, false
+		}
+		return l.id(entries[0].ID), true
 	}
-	verdict := rule.JudgeTrim(t, &l.Stream)
-	return verdict, l.err
+}
+
+// pendingFinder returns l's rules.Stream.PendingFrom.
+func (l *Lookup) pendingFinder(ctx context.Context, client *redis.Client) func(string, string, rules.ID) (rules.ID, bool) {
+	return func(group, consumer string, from rules.ID) (rules.ID, bool) {
+		return l.readPending(group, l.askPending(ctx, client, group, consumer, from))
+	}
 }

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -25,7 +23,8 @@ const Timeout = 2 * time.Second
 
 // Redis is the proxy's own access to the upstream.
 type Redis struct {
-	upstream config.Upstream
+	upstream   config.Upstream
+	gatherings gatherings
 
 	mu          sync.Mutex
 	clients     map[int]*redis.Client
@@ -43,7 +42,7 @@ func (debugLog) Printf(ctx context.Context, format string, args ...any) {
 
 // Connect returns access to upstream. Connections open when they are needed.
 func Connect(upstream config.Upstream) *Redis {
-	return &Redis{upstream: upstream, clients: map[int]*redis.Client{}}
+	return &Redis{upstream: upstream, clients: map[int]*redis.Client{}, gatherings: gatherings{open: map[int]*gathering{}}}
 }
 
 // DB returns the client for one database.
@@ -79,7 +78,7 @@ func (r *Redis) Close() {
 }
 
 // ErrLogin means that Redis is up but rejects the proxy's own credentials.
-var ErrLogin = errors.New("Redis rejects streamguard's own login") //nolint:staticcheck // a name
+var ErrLogin = errors.New("Redis rejects streamguard's own login")
 
 // Ping returns an error unless Redis is serving the proxy.
 func (r *Redis) Ping(ctx context.Context) error {
@@ -112,27 +111,33 @@ func (r *Redis) HasDB(ctx context.Context, db int) (bool, error) {
 	} else {
 		_ = c.Close()
 	}
-	if redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed") {
+	if NoSuchDB(err) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-var keyspaceLine = regexp.MustCompile(`(?m)^db(\d+):`)
-
-// Databases returns the databases that hold keys.
-func (r *Redis) Databases(ctx context.Context) ([]int, error) {
-	info, err := r.DB(0).Info(ctx, "keyspace").Result()
-	var dbs []int
-	for _, match := range keyspaceLine.FindAllStringSubmatch(info, -1) {
-		if db, err := strconv.Atoi(match[1]); err == nil {
-			dbs = append(dbs, db)
-		}
-	}
-	return dbs, err
+// NoSuchDB reports whether err says that a database does not exist.
+func NoSuchDB(err error) bool {
+	return redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed")
 }
 
-// absent reports whether err says that there is no stream at a key.
+// Denies returns the error that user's ACL has for a command, or "". Before Redis 7, or if
+// the proxy's own user may not ask, the answer is not known.
+func (r *Redis) Denies(ctx context.Context, user string, command [][]byte) (denial string, known bool) {
+	args := make([]any, len(command))
+	for i, word := range command {
+		args[i] = word
+	}
+	answer, err := r.DB(0).ACLDryRun(ctx, user, args...).Result()
+	if err != nil || answer == "OK" {
+		return "", err == nil
+	}
+	return "NOPERM " + answer, true
+}
+
+// absent reports whether err says that there is no such stream or group.
 func absent(err error) bool {
-	return errors.Is(err, redis.Nil) || err != nil && strings.HasPrefix(err.Error(), "WRONGTYPE") || redis.HasErrorPrefix(err, "no such key")
+	return errors.Is(err, redis.Nil) || err != nil && strings.HasPrefix(err.Error(), "WRONGTYPE") ||
+		redis.HasErrorPrefix(err, "no such key") || redis.HasErrorPrefix(err, "NOGROUP")
 }

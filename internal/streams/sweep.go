@@ -11,20 +11,21 @@ import (
 
 // A Report is what a sweep did to one stream.
 type Report struct {
-	DB       int    `json:"db"`
-	Key      string `json:"key"`
-	Rule     string `json:"rule"`
-	Length   int64  `json:"length"`
-	Removed  int64  `json:"removed"`
-	Deferred bool   `json:"deferred"`
-	Failed   bool   `json:"failed"`
-	Note     string `json:"note,omitempty"`
+	DB          int    `json:"db"`
+	Key         string `json:"key"`
+	Rule        string `json:"rule"`
+	Length      int64  `json:"length"`
+	Removed     int64  `json:"removed"`
+	WouldRemove int64  `json:"would_remove,omitempty"` // if the rule only observes
+	Deferred    bool   `json:"deferred"`
+	Failed      bool   `json:"failed"`
+	Note        string `json:"note,omitempty"`
 	// Met is false if the rule has yet to judge whether a cut must be deferred.
 	Met bool `json:"-"`
 }
 
 // Sweep holds the streams at keys to their rules, in short steps, and reports on each that
-// is governed. force makes deferred cuts. pace is told of all the time spent looking.
+// exists and is governed. force makes deferred cuts. pace is told of all the time spent looking.
 func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set, force bool, pace func(time.Duration)) (reports []Report) {
 	for keys := range slices.Chunk(keys, batch) {
 		var open []*swept
@@ -55,7 +56,9 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set
 				}
 			}
 			s.swept = s.admitted.Entries
-			reports = append(reports, sw.Report)
+			if sw.found {
+				reports = append(reports, sw.Report)
+			}
 		}
 		k.mu.Unlock()
 	}
@@ -65,6 +68,7 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set
 type swept struct {
 	stream *stream
 	visit  *visit
+	found  bool // it is a stream, or may be
 	Report
 }
 
@@ -96,8 +100,10 @@ func (k *Keeper) sweepStep(ctx context.Context, db int, open []*swept, force boo
 		// If writers outrun the cuts, the stream must not hold up the pass.
 		outrun := v.removed > 0 && sw.Removed > 0 && v.Len-v.removed >= sw.Length
 		sw.Length, sw.Removed = v.Len-v.removed, sw.Removed+v.removed
-		sw.Met, sw.Deferred, sw.Failed = v.plan.History.Met, v.plan.History.Kept > 0, v.err != nil
+		sw.Met, sw.Deferred, sw.Failed = v.plan.History.Met, v.plan.History.Kept > 0, v.Err != nil
 		_, sw.Note = v.problem()
+		sw.found = v.Exists || v.Err != nil
+		sw.WouldRemove = v.wouldRemove
 		cutting = cutting || v.more && v.removed > 0
 		return !v.more || outrun
 	})

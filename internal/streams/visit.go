@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"streamguard/internal/audit"
@@ -22,22 +23,24 @@ const (
 // A visit is one round of work on a stream: look it up, plan, and take one step of each cut.
 // A stream has one visit at a time.
 type visit struct {
-	lookup
+	Lookup
 	stream *stream
 
 	answered        rules.Amount // as the visit began
 	changes, wishes int
 	waiters         chan struct{}
 
-	plan    rules.Plan
-	removed int64
-	more    bool // another visit would get further
+	plan        rules.Plan
+	cuts        []*cut
+	wouldRemove int64 // if the rule only observes
+	removed     int64
+	more        bool // another visit would get further
 }
 
 // begin starts a visit, when none is under way.
 func (s *stream) begin() *visit {
 	v := &visit{
-		lookup: lookup{Stream: rules.Stream{Key: s.key}, rule: s.rule, marks: s.marks},
+		Lookup: Lookup{Stream: rules.Stream{Key: s.key}, Rule: s.rule, marks: s.marks},
 		stream: s, answered: s.answered, changes: s.lease.changes, waiters: s.next,
 	}
 	s.visiting, s.next = true, nil
@@ -80,67 +83,82 @@ func (k *Keeper) tend(ctx context.Context, q *queue, waiting []*stream) {
 // Removals are audited as action.
 func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audit.Action) (looking time.Duration) {
 	start := time.Now()
-	lookups := make([]*lookup, len(visits))
+	lookups := make([]*Lookup, len(visits))
 	for i, v := range visits {
-		lookups[i] = &v.lookup
+		lookups[i] = &v.Lookup
 	}
 	k.redis.look(ctx, db, lookups, visitPages)
-	var cuts []*cut
 	for _, v := range visits {
-		k.decide(v)
-		for _, c := range v.plan.Cuts {
-			cuts = append(cuts, &cut{Cut: c, visit: v})
-		}
+		k.decide(v, action == audit.Sweep)
 	}
 	looking = time.Since(start)
 
-	// The trim that follows writes is part of the traffic, and goes on without the audit.
-	audited := func(c *cut) bool { return c.Loss || action == audit.Sweep }
-	if slices.ContainsFunc(cuts, audited) {
-		if err := k.audit.Writable(); err != nil {
-			cuts = slices.DeleteFunc(cuts, func(c *cut) bool {
-				if audited(c) {
-					c.visit.err = err
-				}
-				return audited(c)
-			})
+	var cuts []*cut
+	writable := sync.OnceValue(k.audit.Writable)
+	for _, v := range visits {
+		for _, planned := range v.plan.Cuts {
+			// The trim that follows writes is part of the traffic, and goes on without the audit.
+			if (planned.Loss || action == audit.Sweep) && writable() != nil {
+				v.Err = writable()
+				continue
+			}
+			v.cuts = append(v.cuts, &cut{Cut: planned, of: &v.Lookup})
 		}
+		cuts = append(cuts, v.cuts...)
 	}
 	k.redis.makeCuts(ctx, db, cuts)
-	for _, c := range cuts {
-		k.record(c, action)
-	}
 	for _, v := range visits {
+		for _, c := range v.cuts {
+			v.removed, v.more = v.removed+c.removed, v.more || c.more
+			k.record(v, c, action)
+		}
 		k.finish(v)
 	}
 	return looking
 }
 
+// observe audits, in a sweep, the cuts that a rule in observe mode leaves unmade.
+func (k *Keeper) observe(v *visit, sweeping bool) {
+	planned := v.plan.Cuts
+	if v.plan.Cuts = nil; !sweeping {
+		return
+	}
+	for _, c := range planned {
+		if n := v.Rule.Extent(c, &v.Stream); v.Err == nil && n > v.wouldRemove {
+			k.record(v, &cut{Cut: c, removed: n}, audit.Sweep)
+			v.wouldRemove = n
+		}
+	}
+}
+
 // decide plans a stream that was looked up, and lets the waiting writes go on.
-func (k *Keeper) decide(v *visit) {
+func (k *Keeper) decide(v *visit, sweeping bool) {
 	s := v.stream
 	k.mu.Lock()
 	history, wish := s.history, s.wish.After(s.admitted.Entries-s.answered.Entries)
 	v.wishes = s.wishes
 	k.mu.Unlock()
 
-	if v.err == nil {
+	if v.Err == nil {
 		v.plan = s.rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(k.loaded)))
 	}
-	if v.err != nil {
+	if s.rule.Observe {
+		k.observe(v, sweeping)
+	}
+	if v.Err != nil {
 		v.plan = rules.Plan{Permit: rules.InDoubt, History: history}
 	}
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if errors.Is(v.err, errUnfinished) {
-		v.err, v.more = nil, true
+	if errors.Is(v.Err, errUnfinished) {
+		v.Err, v.more = nil, true
 		v.plan.Permit = s.permit.Recounting()
 	}
 	s.permit, s.base, s.looked = v.plan.Permit, v.answered, time.Now()
 	s.history, s.marks = v.plan.History, v.marks
 	if s.lease.changes != v.changes {
-		s.permit.Unprotected, s.looked = false, time.Time{}
+		s.revoke()
 	}
 	if v.waiters != nil {
 		close(v.waiters)
@@ -148,10 +166,7 @@ func (k *Keeper) decide(v *visit) {
 }
 
 // record audits what a cut removed.
-func (k *Keeper) record(c *cut, action audit.Action) {
-	v := c.visit
-	v.removed += c.removed
-	v.more = v.more || c.more
+func (k *Keeper) record(v *visit, c *cut, action audit.Action) {
 	if c.removed == 0 {
 		return
 	}
@@ -165,14 +180,14 @@ func (k *Keeper) record(c *cut, action audit.Action) {
 }
 
 func (v *visit) event(action audit.Action) audit.Event {
-	return audit.Event{Action: action, DB: v.stream.db, Key: v.Key, Rule: v.rule.Name}
+	return audit.Event{Action: action, DB: v.stream.db, Key: v.Key, Rule: v.Rule.Name, Observed: v.Rule.Observe}
 }
 
 // problem says what keeps the stream from being held to its rule, or returns "".
 func (v *visit) problem() (audit.Action, string) {
 	switch {
-	case v.err != nil:
-		return audit.Doubt, v.err.Error()
+	case v.Err != nil:
+		return audit.Doubt, v.Err.Error()
 	case v.plan.History.Kept > 0:
 		return audit.Defer, fmt.Sprintf("cut deferred: the rule would remove over half of the %d entries found; "+
 			"correct the rule, or make the cut with: streamguard sweep --yes %s", v.plan.History.Kept, rules.Quote(v.Key))

@@ -34,7 +34,7 @@ type mark struct {
 }
 
 // walker returns l's rules.Stream.Walk.
-func (l *lookup) walker(ctx context.Context, client *redis.Client, pages int) func(rules.ID, int64) (int64, rules.ID) {
+func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) func(rules.ID, int64) (int64, rules.ID) {
 	page := int64(firstPage)
 	return func(before rules.ID, most int64) (n int64, last rules.ID) {
 		start, end := "-", "("+before.String()
@@ -42,7 +42,7 @@ func (l *lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 			end = "+"
 		}
 		anchored := false // whether the ranks count from today's head
-		for n < most && l.err == nil && last.Next().Before(before) {
+		for n < most && l.Err == nil && last.Next().Before(before) {
 			if pages--; pages < 0 {
 				l.fail(errUnfinished)
 				break
@@ -74,7 +74,7 @@ func (l *lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 
 // anchor drops the marks older than id, the nth entry. If id is the next mark, it
 // renumbers them all from there and reports true.
-func (l *lookup) anchor(id rules.ID, n int64) bool {
+func (l *Lookup) anchor(id rules.ID, n int64) bool {
 	for len(l.marks) > 0 && l.marks[0].id.Before(id) {
 		l.marks = l.marks[1:]
 	}

@@ -4,7 +4,7 @@ package sweep
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// scanCount keeps one SCAN to about half a millisecond of Redis's time.
-	scanCount = 500
 	// lookingShare is how much of the time a background sweeper may spend looking. It is
 	// measured as round trips, which take longer than Redis does.
 	lookingShare = 0.02
@@ -41,17 +39,12 @@ type Sweeper struct {
 func (s *Sweeper) Run(ctx context.Context, interval time.Duration) {
 	s.budget = rate.NewLimiter(rate.Limit(lookingShare*float64(time.Second)), int(firstLook))
 	for failing := false; ctx.Err() == nil; {
-		next, allMet := time.Now().Add(interval), true
-		err := s.Pass(ctx, func(r streams.Report) { allMet = allMet && r.Met })
-		switch {
-		case ctx.Err() != nil:
-		case err != nil:
-			s.Keeper.Distrust()
+		next := time.Now().Add(interval)
+		err := s.Pass(ctx, func(streams.Report) {})
+		if err != nil && ctx.Err() == nil {
 			if next = time.Now().Add(min(interval, retryAfter)); !failing {
 				slog.Error("sweeps are failing, so quiet streams are not trimmed", "error", err)
 			}
-		case allMet:
-			s.Keeper.AllMet()
 		}
 		if failing && err == nil {
 			slog.Info("sweeps are working again")
@@ -66,59 +59,34 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 	if len(s.Rules) == 0 {
 		return nil
 	}
-	dbs, err := s.Redis.Databases(ctx)
-	if err != nil {
-		return fmt.Errorf("cannot list Redis's databases: %w", err)
-	}
-	for _, db := range dbs {
-		if !s.Rules.InDB(db) {
-			continue
-		}
-		if err := s.passDB(ctx, db, report); err != nil {
-			return fmt.Errorf("cannot find the streams in database %d: %w", db, err)
-		}
-	}
-	return ctx.Err()
-}
-
-func (s *Sweeper) passDB(ctx context.Context, db int, report func(streams.Report)) error {
 	pace := func(looking time.Duration) {
 		if s.budget != nil {
 			sleep(ctx, s.budget.ReserveN(time.Now(), int(min(looking, firstLook))).Delay())
 		}
 	}
-	for cursor := uint64(0); ; {
-		start := time.Now()
-		keys, next, err := s.find(ctx, db, cursor)
-		if err != nil {
-			return err
-		}
-		pace(time.Since(start))
+	allMet := true
+	page := func(db int, keys []string) bool {
 		for _, r := range s.Keeper.Sweep(ctx, db, keys, s.Rules, s.Force, pace) {
+			allMet = allMet && r.Met
 			report(r)
 		}
-		if cursor = next; cursor == 0 {
-			return nil
-		}
+		return true
 	}
-}
+	if s.Keys != nil {
+		dbs, err := s.Redis.Databases(ctx, s.Rules)
+		for _, db := range dbs {
+			page(db, s.Keys)
+		}
+		return errors.Join(err, ctx.Err())
+	}
 
-// find returns a page of the keys that hold streams.
-func (s *Sweeper) find(ctx context.Context, db int, cursor uint64) (keys []string, next uint64, err error) {
-	client := s.Redis.DB(db)
-	if s.Keys == nil {
-		return client.ScanType(ctx, cursor, "", scanCount, "stream").Result()
+	end := s.Keeper.BeginPass()
+	if err := errors.Join(s.Redis.EachStream(ctx, s.Rules, nil, pace, page), ctx.Err()); err != nil {
+		s.Keeper.Distrust()
+		return err
 	}
-	for _, key := range s.Keys {
-		kind, err := client.Type(ctx, key).Result()
-		if err != nil {
-			return nil, 0, err
-		}
-		if kind == "stream" {
-			keys = append(keys, key)
-		}
-	}
-	return keys, 0, nil
+	end(allMet)
+	return nil
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -1,0 +1,226 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"streamguard/internal/redistest"
+)
+
+// The tests run this test binary as the program, so that it too is under the race detector.
+const asProgram = "RUN_AS_STREAMGUARD"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// A site is a folder with a config.toml, and a server that it points to.
+type site struct {
+	t     *testing.T
+	dir   string
+	redis *redistest.Server
+	env   []string
+}
+
+func newSite(t *testing.T, config string, redisOptions ...string) *site {
+	t.Parallel()
+	s := &site{t: t, dir: t.TempDir(), redis: redistest.Start(t, redisOptions...)}
+	config = fmt.Sprintf("upstream = %q\nadmin = ''\n%s", s.redis.Addr, config)
+	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "config.toml"), []byte(config), 0o600))
+	return s
+}
+
+const capped = "audit_log = 'audit.jsonl'\nsweep_interval = '50ms'\n[[rule]]\nmatch = 's*'\nmax_len = 100\n"
+
+func (s *site) command(args ...string) *exec.Cmd {
+	self, err := os.Executable()
+	require.NoError(s.t, err)
+	cmd := exec.Command(self, args...)
+	cmd.Dir, cmd.Env = s.dir, append(append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0 halt_on_error=1"), s.env...)
+	return cmd
+}
+
+// verb runs the program to its end, checks its exit status and returns its output.
+func (s *site) verb(status int, line string) string {
+	s.t.Helper()
+	cmd := s.command(strings.Fields(line)...)
+	out, _ := cmd.CombinedOutput()
+	require.Equal(s.t, status, cmd.ProcessState.ExitCode(), "%s: %s", line, out)
+	return string(out)
+}
+
+func (s *site) run(args ...string) *redistest.Process {
+	p, err := redistest.Launch(func(port string) *exec.Cmd {
+		return s.command(append([]string{"run", "--listen", "127.0.0.1:" + port}, args...)...)
+	})
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		_ = p.OS().Signal(syscall.SIGTERM)
+		assert.Zero(s.t, p.Wait(), p.Log())
+	})
+	return p
+}
+
+func (s *site) fill(key string, n int) {
+	require.NoError(s.t, redistest.Fill(s.redis.Client, key, n, func(i int) string { return fmt.Sprint(i) }))
+}
+
+func (s *site) length(key string) int { return int(s.redis.XLen(s.t.Context(), key).Val()) }
+
+func (s *site) audit() string {
+	data, _ := os.ReadFile(filepath.Join(s.dir, "audit.jsonl"))
+	return string(data)
+}
+
+func TestItRidesOutRedisBeingDown(t *testing.T) {
+	s := newSite(t, capped)
+	port, err := redistest.FreePort()
+	require.NoError(t, err)
+	status := func(path string) int {
+		response, err := http.Get("http://127.0.0.1:" + port + path)
+		if err != nil {
+			return 0
+		}
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	s.redis.Kill()
+	proxy := s.run("--admin", "127.0.0.1:"+port)
+	for range 2 {
+		redistest.Eventually(t, "it is not ready", func() bool { return status("/-/ready") == http.StatusServiceUnavailable })
+		assert.Equal(t, http.StatusOK, status("/-/healthy"))
+		for _, reply := range redistest.Dial(t, proxy.Addr).Pipeline("PING", "XADD s * f v") {
+			assert.Contains(t, reply, "-ERR streamguard cannot reach Redis")
+		}
+
+		require.NoError(t, s.redis.Restart())
+		redistest.Eventually(t, "it is ready", func() bool { return status("/-/ready") == http.StatusOK })
+		c := redistest.Dial(t, proxy.Addr)
+		assert.Equal(t, "$3\r\n1-0\r\n", c.Do("XADD s 1 f v"))
+		s.redis.Kill()
+		assert.Empty(t, c.Rest())
+	}
+}
+
+func TestItSaysWhatToSetWhenItCannotStart(t *testing.T) {
+	s := newSite(t, capped, "--requirepass", "right")
+	assert.Contains(t, s.verb(1, "run --listen 127.0.0.1:0"), `set upstream = "redis://USER:PASSWORD@`)
+	s.env = []string{"STREAMGUARD_UPSTREAM=redis://:hunter2@" + s.redis.Addr}
+	out := s.verb(1, "run --listen 127.0.0.1:0")
+	assert.Contains(t, out, "WRONGPASS")
+	assert.NotContains(t, out, "hunter2")
+
+	s.env = []string{"STREAMGUARD_UPSTREAM=redis://:right@" + s.redis.Addr}
+	assert.Contains(t, s.verb(1, "run --listen "+s.redis.Addr), "change listen")
+	assert.Contains(t, s.verb(1, "run --config none.toml"), "--config")
+	assert.Contains(t, s.verb(1, "run --listen 6380"), "--listen: must be host:port")
+	s.verb(2, "run --nonsense")
+	s.verb(2, "purge s not-an-id")
+	s.run()
+}
+
+func TestUnixSockets(t *testing.T) {
+	dir, err := os.MkdirTemp("", "sg") // a test's own folder is too long for a socket's path
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	s := newSite(t, capped, "--unixsocket", dir+"/redis")
+	cmd := s.command("run", "--listen", "unix://"+dir+"/proxy", "--upstream", "unix://"+dir+"/redis")
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	redistest.Eventually(t, "a write goes through", func() bool {
+		if conn, err := net.Dial("unix", dir+"/proxy"); err == nil {
+			_, _ = conn.Write([]byte("XADD s * f v\r\n"))
+			_ = conn.Close()
+		}
+		return s.length("s") > 0
+	})
+}
+
+func TestTheBackgroundSweeperExpiresAQuietStream(t *testing.T) {
+	s := newSite(t, "sweep_interval = '50ms'\n[[rule]]\nmatch = 's*'\nmax_age = '200ms'")
+	proxy := s.run()
+	require.NoError(t, redistest.Fill(s.redis.Client, "s", 150, nil))
+	redistest.Eventually(t, "it is empty and that is audited", func() bool {
+		return s.length("s") == 0 && strings.Contains(proxy.Log(), `"action":"sweep"`)
+	})
+}
+
+func TestSweepDefersADrasticCutUntilToldYes(t *testing.T) {
+	s := newSite(t, capped)
+	s.fill("s-small", 1000)
+	s.fill("s-large", 30_000)
+	assert.Regexp(t, `s-large +s\* +0 +30000 +cut deferred`, s.verb(0, "sweep"))
+	assert.Equal(t, [2]int{100, 30_000}, [2]int{s.length("s-small"), s.length("s-large")})
+
+	proxy := s.run()
+	c := redistest.Dial(t, proxy.Addr)
+	c.Do("XADD s-large * f v")
+	assert.Equal(t, 30_001, s.length("s-large"))
+	assert.Contains(t, s.verb(0, "sweep --yes --json s-large"), `{"streams":1,"removed":29900,"deferred":0,`)
+	assert.Contains(t, s.verb(1, "sweep s-none"), "s-none is not a stream that a rule governs")
+	require.NoError(t, redistest.Fill(s.redis.Client, "s-large", 1000, nil))
+	redistest.Eventually(t, "the proxy sees that the cut was made", func() bool { return s.length("s-large") < 200 })
+}
+
+func TestSweepRemovesNothingThatItCannotAudit(t *testing.T) {
+	s := newSite(t, strings.Replace(capped, "audit.jsonl", "/dev/full", 1))
+	s.fill("s", 1000)
+	assert.Contains(t, s.verb(1, "sweep"), "audit_log cannot be written")
+	s.verb(1, "purge s --yes")
+	assert.Equal(t, 1000, s.length("s"))
+}
+
+func TestReleaseFreesAFullStreamAndTheGroupCarriesOn(t *testing.T) {
+	s := newSite(t, capped+"max_backlog = 500")
+	s.fill("s", 3000)
+	redistest.Dial(t, s.redis.Addr).Pipeline("XGROUP CREATE s g 0", "XREADGROUP GROUP g c COUNT 1500 STREAMS s >")
+	c := redistest.Dial(t, s.run().Addr)
+	_, advice, _ := strings.Cut(c.Do("XADD s * f v"), "with: streamguard ")
+
+	assert.Contains(t, s.verb(0, advice), "1400 unread entries would be skipped, 1500 pending entries would be acknowledged")
+	assert.Contains(t, c.Do("XADD s * f v"), "-STREAMFULL")
+	assert.Contains(t, s.verb(0, "release s g --before 11 --yes --json"), `"skipped":0,"acknowledged":10,`)
+	s.verb(0, advice+" --yes")
+	redistest.Eventually(t, "writes resume", func() bool { return c.Do("XADD s * f v")[0] == '$' })
+	assert.Contains(t, c.Do("XREADGROUP GROUP g c COUNT 1 STREAMS s >"), "2901-0")
+	assert.Contains(t, s.audit(), `"released":2890`)
+	assert.Contains(t, s.verb(1, "release s nobody"), "no group nobody")
+}
+
+func TestPurgeRemovesEntriesWithTheirPendingIDs(t *testing.T) {
+	s := newSite(t, capped)
+	s.fill("s", 25_000)
+	c := redistest.Dial(t, s.redis.Addr)
+	c.Pipeline("XGROUP CREATE s g 0", "XREADGROUP GROUP g c COUNT 2000 STREAMS s >")
+	pending := func() int { return int(s.redis.XPending(t.Context(), "s", "g").Val().Count) }
+	for _, step := range []struct {
+		line, says    string
+		left, pending int
+	}{
+		{"purge s", "25000 of 25000 entries would be removed, 2000 pending", 25_000, 2000},
+		{"purge s 5 5 3000 99999", "2 of 25000 entries would be removed, 1 pending", 25_000, 2000},
+		{"purge s 5 3000 --yes", "2 of 25000 entries removed, 1 pending", 24_998, 1999},
+		{"purge s --before 151 --yes", "149 of 24998 entries removed, 149 pending", 24_849, 1850},
+		{"purge s --yes --json", `"removed":24849,"pending_cleared":1850`, 0, 0},
+	} {
+		assert.Contains(t, s.verb(0, step.line), step.says)
+		assert.Equal(t, [2]int{step.left, step.pending}, [2]int{s.length("s"), pending()}, step.line)
+	}
+	assert.Equal(t, 3, strings.Count(s.audit(), `"action":"purge"`))
+	assert.Contains(t, c.Pipeline(fmt.Sprint("XADD s ", time.Now().UnixMilli(), " f v"), "XREADGROUP GROUP g c STREAMS s >")[1], "f\r\n$1\r\nv")
+}

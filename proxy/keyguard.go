@@ -1,0 +1,212 @@
+package proxy
+
+import (
+	"context"
+	"slices"
+
+	"streamguard/internal/audit"
+	"streamguard/internal/resp"
+	"streamguard/internal/streams"
+	"streamguard/rules"
+)
+
+// The guards here are on commands that take whole keys or databases, or change groups.
+
+// A stake is a governed key that a command puts at risk.
+type stake struct {
+	*finding
+	harm   rules.Harm
+	lookup *streams.Lookup // nil unless it may hold a stream that the command would harm
+}
+
+// stakes returns those of r's keys that need attention. For most commands there are none.
+func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
+	if len(r.Args) < risk.Least {
+		return nil
+	}
+	for _, find := range risk.Spans {
+		span := find(r.Args, s.now)
+		if span.DB == rules.AnyDB {
+			span.DB = s.database()
+		}
+		for i := span.From; i < span.To; i += span.Step {
+			rule := s.server.rules.For(span.DB, r.Args[i])
+			if rule == nil {
+				continue
+			}
+			look := span.Harm&(rules.DropsPending|rules.BringsExpiry) != 0 && rule.Guards(span.Harm)
+			if span.Harm&(rules.TakesKey|rules.SetsExpiry) != 0 {
+				may, sure := s.server.keeper.MayBeStream(r.Args[i])
+				look = look || may || !sure && rule.Guards(span.Harm)
+			}
+			if !look && span.Harm&(rules.MovesGroup|rules.BringsStream) == 0 {
+				continue
+			}
+			st := stake{finding: &finding{rule: rule, db: span.DB, key: string(r.Args[i])}, harm: span.Harm}
+			if look {
+				st.lookup = streams.NewLookup(st.key, rule)
+				st.lookup.Unlikely = true
+			}
+			all = append(all, st)
+		}
+	}
+	return all
+}
+
+func (s *session) guardKeys(r *resp.Request) {
+	c := &s.last.command
+	stakes := s.stakes(r, &c.risk)
+	if len(stakes) > 0 && !s.accepted {
+		s.refuse(fenceCommand, noAuth, nil)
+		return
+	}
+	if len(stakes) > 0 && !s.judgeStakes(r, stakes) {
+		return
+	}
+	for _, st := range stakes {
+		if s.refuses(r, st.finding) {
+			return
+		}
+	}
+
+	var e expectation
+	if len(stakes) > 0 {
+		s.follow(&e, r, stakes)
+	}
+	if s.tx != nil && rules.Has(r.Args[:1], "RENAME", "RENAMENX") {
+		s.tx.blind = "RENAME"
+	}
+	s.send(c.route, r.Raw, e)
+}
+
+// judgeStakes reports false if the session ended.
+func (s *session) judgeStakes(r *resp.Request, stakes []stake) bool {
+	byDB := map[int][]*streams.Lookup{}
+	for _, st := range stakes {
+		if st.lookup != nil {
+			byDB[st.db] = append(byDB[st.db], st.lookup)
+			st.lookup.Acks = s.tx.acked(streamName{st.db, st.key})
+		}
+	}
+	if len(byDB) > 0 && !s.settle() {
+		return false
+	}
+	for db, lookups := range byDB {
+		s.server.redis.Look(db, lookups...)
+	}
+	for _, st := range stakes {
+		if st.lookup == nil || !st.rule.Guards(st.harm) || streams.NoSuchDB(st.lookup.Err) {
+			continue
+		}
+		s.conclude(st.finding, st.lookup, func(stream *rules.Stream) string {
+			if st.harm != rules.DropsPending {
+				return st.rule.JudgeKey(commandName(r), st.harm, stream)
+			} else if len(r.Args) == 5 {
+				return st.rule.JudgeDelConsumer(string(r.Args[3]), string(r.Args[4]), stream)
+			}
+			return ""
+		})
+	}
+	return true
+}
+
+// follow prepares for a command that goes ahead: no lease may outlive a change of groups,
+// and what it does to streams is audited.
+func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
+	var releases []func()
+	var events []audit.Event
+	for _, st := range stakes {
+		st.refusal = ""
+		if st.harm&(rules.MovesGroup|rules.BringsStream) != 0 {
+			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.rule, s.flush))
+			s.tx.change(streamName{st.db, st.key}, st.harm == rules.MovesGroup)
+		}
+		switch {
+		case st.harm == rules.MovesGroup:
+			event := s.event(audit.Regroup, r, st.finding)
+			event.Group = groupIn(r)
+			events = append(events, event)
+		case st.harm&(rules.TakesKey|rules.SetsExpiry) != 0 && st.lookup != nil && st.lookup.Exists:
+			event := s.event(audit.Expire, r, st.finding)
+			if st.harm&rules.TakesKey != 0 {
+				event.Action, event.Removed = audit.ClientRemove, st.lookup.Len
+			}
+			events = append(events, event)
+		}
+	}
+	s.whenRun(e, func(reply []byte) {
+		for _, release := range releases {
+			release()
+		}
+		for _, event := range events {
+			if !failed(reply) {
+				s.server.audit.Record(event)
+			}
+		}
+	})
+}
+
+func groupIn(r *resp.Request) string {
+	switch {
+	case rules.Is(r.Args[0], "XGROUP"):
+		return string(r.Args[3])
+	case rules.Is(r.Args[0], "XSETID"):
+		return ""
+	}
+	return string(r.Args[2])
+}
+
+// guardDatabases serves FLUSHDB, FLUSHALL and SWAPDB.
+func (s *session) guardDatabases(r *resp.Request) {
+	reach := rules.ParseReach(r.Args, s.database())
+	rule := s.server.rules.Strictest(reach.DBs)
+	if rule == nil {
+		s.forward(private, r)
+		return
+	}
+	if s.unguarded(r, rule, reach.Flaw) || !s.settle() {
+		return
+	}
+	whole := s.finding(rule, nil)
+	if rule.Guards(rules.TakesDB) && s.refusesDatabases(r, reach.DBs, whole) {
+		return
+	}
+	event, swaps := s.event(audit.ClientRemove, r, whole), rules.Is(r.Args[0], "SWAPDB")
+	if event.Rule, event.Error = "", ""; swaps {
+		s.server.keeper.Distrust()
+		s.tx.change(streamName{}, true)
+	}
+	var e expectation
+	s.whenRun(&e, func(reply []byte) {
+		if swaps {
+			s.server.keeper.Distrust()
+		}
+		if !failed(reply) {
+			s.server.audit.Record(event)
+		}
+	})
+	s.send(private, r.Raw, e)
+}
+
+// refusesDatabases looks at every governed stream in dbs, until one is reason to refuse r.
+func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (refused bool) {
+	if blind := s.tx.blindTo(streamName{}, true); blind != "" {
+		whole.refusal = whole.rule.RefuseBlind("the database", blind)
+		return s.refuses(r, whole)
+	}
+	err := s.server.redis.EachStream(context.Background(), s.server.rules, dbs, nil, func(db int, keys []string) bool {
+		var stakes []stake
+		for _, key := range keys {
+			if rule := s.server.rules.For(db, []byte(key)); rule != nil && rule.Guards(rules.TakesDB) {
+				stakes = append(stakes, stake{&finding{rule: rule, db: db, key: key}, rules.TakesDB, streams.NewLookup(key, rule)})
+			}
+		}
+		refused = !s.judgeStakes(r, stakes) || slices.ContainsFunc(stakes, func(st stake) bool { return s.refuses(r, st.finding) })
+		return !refused
+	})
+	if err != nil {
+		whole.refusal = whole.rule.RefuseUnchecked(err)
+		return s.refuses(r, whole)
+	}
+	return refused
+}
