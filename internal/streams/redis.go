@@ -60,7 +60,7 @@ func (r *Redis) newClient(db int) *redis.Client {
 		Network: r.upstream.Network, Addr: r.upstream.Addr, DB: db,
 		Username: r.upstream.Username, Password: r.upstream.Password,
 		AuthEmptyPassword: r.upstream.Username != "",
-		ClientName:        "streamguard", Protocol: 2, DisableIdentity: true,
+		Protocol:          2, DisableIdentity: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		// A retried trim would lose its count, and every caller comes back by itself.
 		MaxRetries: -1, DialerRetries: 1, DialerRetryTimeout: time.Millisecond,
