@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"streamguard/internal/redistest"
 )
 
 const (
@@ -55,14 +53,25 @@ func (r *rig) loads() []load {
 			{name: "streamguard", proxy: capped, command: args, prepare: fillCache},
 		}})
 	}
-	all = append(all, load{"XACK then XDEL, 50 clients", 50, 1, 2 * handedOut, []side{
-		{name: "HAProxy", proxy: haproxy, drive: ackThenDelete, prepare: handOut},
-		{name: "streamguard", proxy: streamguard("max_len = 1_000_000"), drive: ackThenDelete, prepare: handOut},
+	const roomy = "max_len = 1_000_000\n"
+	reclaiming := func(minIdle time.Duration) proxy {
+		return streamguard(fmt.Sprintf("%s[rule.reclaim]\nmin_idle = '%dms'", roomy, minIdle.Milliseconds()))
+	}
+	loop := readAndAck("COUNT", "1", "BLOCK", "0")
+	all = append(all, load{"XACK then XDEL of one entry, 50 clients", 50, 1, 50_000, []side{
+		{name: "HAProxy", proxy: haproxy, drive: consumers(ackThenDelete), prepare: stranded(50_000)},
+		{name: "streamguard", proxy: streamguard(roomy), drive: consumers(ackThenDelete), prepare: stranded(50_000)},
+	}}, load{"read and acknowledge one entry with nothing stuck, 50 clients", 50, 1, 50_000, []side{
+		{name: "no reclaim", proxy: streamguard(roomy), drive: loop, prepare: queue(50_000)},
+		{name: "reclaim", proxy: reclaiming(time.Minute), drive: loop, prepare: queue(50_000)},
+	}}, load{"recover 100,000 stranded entries, 100 at a time, 1 client", 1, 1, 100_000, []side{
+		{name: "XAUTOCLAIM, HAProxy", proxy: haproxy, drive: consumers(autoClaim), prepare: stranded(100_000)},
+		{name: "streamguard", proxy: reclaiming(minIdle), drive: readAndAck("COUNT", "100", "BLOCK", "1000"), prepare: stranded(100_000)},
 	}})
 	if r.hasAcked {
 		all = append(all, load{"XADD behind a stalled group with 20,000 unread, 50 clients 16 deep", 50, 16, 800_000, []side{
-			{name: "direct, ACKED", command: xadd("MAXLEN", "~", maxLen, "ACKED"), commands: 2_400, prepare: stallGroup},
-			{name: "streamguard", proxy: capped, command: xadd(), prepare: stallGroup},
+			{name: "direct, ACKED", command: xadd("MAXLEN", "~", maxLen, "ACKED"), commands: 2_400, prepare: queue(20_000)},
+			{name: "streamguard", proxy: capped, command: xadd(), prepare: queue(20_000)},
 		}})
 	}
 	return all
@@ -80,10 +89,6 @@ func fillCache(ctx context.Context, c *redis.Client) error {
 
 func addGroup(ctx context.Context, c *redis.Client) error {
 	return c.XGroupCreateMkStream(ctx, key, "g", "0").Err()
-}
-
-func stallGroup(ctx context.Context, c *redis.Client) error {
-	return errors.Join(addGroup(ctx, c), redistest.Fill(c, key, 20_000, nil))
 }
 
 // skipToEnd keeps a group up at no cost, so that the load shows what the proxy adds

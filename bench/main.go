@@ -36,7 +36,7 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	defer r.close()
-	fmt.Printf("%s; medians of %d interleaved rounds; CPU in µs per command\n", r.version, o.Rounds)
+	fmt.Printf("%s; medians of %d interleaved rounds; CPU in µs per command or entry\n", r.version, o.Rounds)
 	for _, l := range r.loads() {
 		if !o.Only.MatchString(l.name) {
 			continue
@@ -66,7 +66,7 @@ func (o *options) run(ctx context.Context) error {
 func report(l *load, samples [][]sample) error {
 	fmt.Printf("\n%s\n", l.name)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\tcommands/s\tp50 ms\tp99 ms\tclient CPU\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
+	fmt.Fprintln(table, "\tper second\tp50 ms\tp99 ms\tclient CPU\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
 	ours := samples[len(samples)-1]
 	for i, theirs := range samples {
 		median := func(of func(round int) float64) float64 {

@@ -68,23 +68,24 @@ func init() {
 		commands[name] = c
 	}
 	for names, run := range map[string]func(*session, *resp.Request){
-		"XADD":             (*session).xadd,
-		"XTRIM":            (*session).xtrim,
-		"XREAD XREADGROUP": (*session).xread,
-		"XACK":             (*session).xack,
-		"AUTH":             (*session).auth,
-		"HELLO":            (*session).hello,
-		"SELECT":           (*session).selectDB,
-		"RESET":            (*session).reset,
-		"CLIENT":           (*session).clientCommand,
-		"SCRIPT":           (*session).script,
-		"MULTI":            (*session).multi,
-		"EXEC":             (*session).exec,
-		"DISCARD":          (*session).discard,
-		"WAIT WAITAOF":     (*session).wait,
-		"PING":             (*session).ping,
-		"MONITOR":          (*session).monitor,
-		"SYNC PSYNC":       (*session).sync,
+		"XADD":         (*session).xadd,
+		"XTRIM":        (*session).xtrim,
+		"XREAD":        (*session).xread,
+		"XREADGROUP":   (*session).xreadgroup,
+		"XACK":         (*session).xack,
+		"AUTH":         (*session).auth,
+		"HELLO":        (*session).hello,
+		"SELECT":       (*session).selectDB,
+		"RESET":        (*session).reset,
+		"CLIENT":       (*session).clientCommand,
+		"SCRIPT":       (*session).script,
+		"MULTI":        (*session).multi,
+		"EXEC":         (*session).exec,
+		"DISCARD":      (*session).discard,
+		"WAIT WAITAOF": (*session).wait,
+		"PING":         (*session).ping,
+		"MONITOR":      (*session).monitor,
+		"SYNC PSYNC":   (*session).sync,
 		"SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE REPLCONF": (*session).uncounted,
 	} {
 		for name := range strings.FieldsSeq(names) {
@@ -164,21 +165,6 @@ func (s *session) refuseNUL(name []byte) bool {
 // subcommandIs reports whether r's second word is one of names.
 func subcommandIs(r *resp.Request, names ...string) bool {
 	return len(r.Args) > 1 && rules.Has(r.Args[1:2], names...)
-}
-
-func (s *session) xread(r *resp.Request) {
-	if read, ok := rules.ParseGroupRead(r.Args); ok && s.accepted {
-		for _, key := range read.Keys {
-			if s.server.rules.For(s.database(), key) != nil {
-				s.server.keeper.Notice(key)
-			}
-		}
-	}
-	if rules.Has(r.Args[1:], "BLOCK") {
-		s.forward(blocking, r)
-	} else {
-		s.forward(shared, r)
-	}
 }
 
 func (s *session) script(r *resp.Request) {

@@ -19,6 +19,7 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/reclaim"
 	"streamguard/internal/redistest"
 	"streamguard/internal/streams"
 	"streamguard/internal/sweep"
@@ -68,9 +69,9 @@ func (r *rig) restart() {
 		ln = r.wrap(ln)
 	}
 	upstream, log := streams.Connect(r.config.Upstream), audit.Open(r.config.AuditLog)
-	keeper := streams.NewKeeper(upstream, log)
-	server := NewServer(r.config, upstream, keeper, log)
-	r.server, r.sweeper = server, &sweep.Sweeper{Redis: upstream, Keeper: keeper, Rules: r.config.Rules}
+	keeper, reclaimer := streams.NewKeeper(upstream, log), reclaim.New(upstream, log)
+	server := NewServer(r.config, upstream, keeper, reclaimer, log)
+	r.server, r.sweeper = server, &sweep.Sweeper{Redis: upstream, Keeper: keeper, Reclaimer: reclaimer, Rules: r.config.Rules}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { keeper.Run(ctx) })
@@ -159,7 +160,7 @@ func (r *rig) awaitBlocked(n int) {
 
 type auditLine struct {
 	Action, Key, Rule, Command, Group, Threshold, Client, User, Error string
-	Removed, Count                                                    int
+	Removed, Entries, Count                                           int
 	Observed                                                          bool
 }
 

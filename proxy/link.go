@@ -33,10 +33,11 @@ type link struct {
 
 // An expectation says what to do with the next replies on a link.
 type expectation struct {
-	session *session
-	count   int32 // commands; more than one only if nothing below but ticket and muted is set
-	until   ending
-	muted   bool // the client does not get the reply
+	session    *session
+	count      int32 // commands; more than one only if nothing below but ticket and muted is set
+	until      ending
+	muted      bool // the client does not get the reply
+	mutedIfNil bool
 	// noArrays marks a command sent while subscribed in RESP2, where an array is a message.
 	noArrays bool
 	ticket   streams.Ticket

@@ -128,7 +128,7 @@ func (r *reader) begin(line []byte) {
 	if e == nil || e.noArrays && kind == '*' {
 		return
 	}
-	r.expect = e
+	r.expect, e.muted = e, e.muted || e.mutedIfNil && isNil(line)
 	if r.owner != nil && string(line) == queuedReply {
 		r.owner.queued++
 	}

@@ -2,11 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"errors"
-	"os"
-	"time"
-
-	"streamguard/internal/resp"
 )
 
 // A route is where a command may go.
@@ -146,7 +141,7 @@ func (s *session) settle() bool {
 		s.put(fenceCommand)
 	}
 	s.flush()
-	if !s.awaitAnswers() {
+	if !s.awaitAnswers(usualPatience) {
 		return false
 	}
 	s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false
@@ -157,61 +152,4 @@ func (s *session) settle() bool {
 		s.checkSubscribed()
 	}
 	return !s.ended()
-}
-
-const (
-	// patience is how long a session waits on its own connection before it starts to
-	// watch the client.
-	patience = 10 * time.Millisecond
-	// afterHangUp is how long it then goes on for a client that has gone, unless it is
-	// waiting for a command that may be blocked.
-	afterHangUp = 10 * time.Second
-)
-
-func (s *session) awaitAnswers() bool {
-	var stalled, giveUp <-chan time.Time
-	var hungUp <-chan struct{}
-	if s.via == s.own && s.unanswered.Load() > 0 {
-		stalled = time.After(patience)
-	}
-	for s.unanswered.Load() > 0 {
-		select {
-		case <-s.wake:
-		case <-s.done:
-			return false
-		case <-stalled:
-			var stop func()
-			hungUp, stop = s.watch()
-			defer stop()
-		case <-hungUp:
-			if hungUp, giveUp = nil, time.After(afterHangUp); s.mayBlock {
-				s.end()
-			}
-		case <-giveUp:
-			s.end()
-		}
-	}
-	return !s.ended()
-}
-
-// watch reads ahead from the client until stop is called, as Redis would. Otherwise a
-// client that writes a long pipeline before it reads could deadlock, and one that leaves
-// during a blocked read would go unnoticed.
-func (s *session) watch() (hungUp <-chan struct{}, stop func()) {
-	gone, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		var err error
-		for err == nil && s.in.Buffered() < resp.MaxRequest && (s.accepted || s.in.Buffered() < mostUnsent) {
-			err = s.in.ReadAhead(s.client)
-		}
-		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			close(gone)
-		}
-	}()
-	return gone, func() {
-		_ = s.client.SetReadDeadline(longAgo)
-		<-stopped
-		_ = s.client.SetReadDeadline(time.Time{}) // serve checks for an end before it reads
-	}
 }

@@ -27,6 +27,7 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
 	"streamguard/rules"
 )
@@ -36,14 +37,15 @@ const closeGrace = 2 * time.Second
 
 // A Server proxies clients to one Redis.
 type Server struct {
-	upstream config.Address
-	share    bool
-	rules    rules.Set
-	redis    *streams.Redis
-	keeper   *streams.Keeper
-	audit    *audit.Log
-	lanes    lanes
-	complain rate.Sometimes
+	upstream  config.Address
+	share     bool
+	rules     rules.Set
+	redis     *streams.Redis
+	keeper    *streams.Keeper
+	reclaimer *reclaim.Reclaimer
+	audit     *audit.Log
+	lanes     lanes
+	complain  rate.Sometimes
 
 	mu       sync.Mutex
 	sessions map[*session]bool
@@ -51,10 +53,10 @@ type Server struct {
 }
 
 // NewServer returns a server that applies c. keeper must be running while it serves.
-func NewServer(c *config.Config, redis *streams.Redis, keeper *streams.Keeper, log *audit.Log) *Server {
+func NewServer(c *config.Config, redis *streams.Redis, keeper *streams.Keeper, reclaimer *reclaim.Reclaimer, log *audit.Log) *Server {
 	s := &Server{
 		upstream: c.Upstream.Address, share: c.ShareConnections, rules: c.Rules,
-		redis: redis, keeper: keeper, audit: log,
+		redis: redis, keeper: keeper, reclaimer: reclaimer, audit: log,
 		complain: rate.Sometimes{Interval: 10 * time.Second},
 		sessions: map[*session]bool{},
 	}

@@ -65,8 +65,7 @@ func (s *session) waitOnLanes(args [][]byte, counts []int64, start time.Time) []
 		wanted = append(wanted, n)
 	}
 	wanted, timeout := wanted[:len(wanted)-1], wanted[len(wanted)-1]
-	hungUp, stop := s.watch()
-	defer stop()
+	defer s.watch()()
 
 	// A short real wait makes Redis ask its replicas for news. After that, waiting for
 	// nothing reads the count without blocking the lane.
@@ -94,7 +93,7 @@ func (s *session) waitOnLanes(args [][]byte, counts []int64, start time.Time) []
 				break
 			}
 			select {
-			case <-hungUp:
+			case <-s.gone:
 				return nil
 			case <-time.After(waitPoll):
 			}

@@ -5,7 +5,7 @@ type GroupRead struct {
 	Group, Consumer []byte
 	Keys, IDs       [][]byte
 	Count           int64 // 0: no limit
-	BlockAt         int   // the index of BLOCK's argument, or 0
+	Blocks          bool
 	Block           int64 // in milliseconds; 0: for ever
 	Plain           bool  // it has no option but GROUP, COUNT and BLOCK
 }
@@ -29,7 +29,7 @@ func ParseGroupRead(args [][]byte) (r GroupRead, ok bool) {
 		case Is(word, "BLOCK"):
 			i++
 			r.Block, ok = ParseInt(args[i])
-			r.BlockAt, ok = i, ok && r.Block >= 0
+			r.Blocks, ok = true, ok && r.Block >= 0
 		default:
 			r.Plain = false
 		}

@@ -19,9 +19,6 @@ const (
 	DefaultMaxTrim = 100_000
 )
 
-// reserved starts the keys of streamguard's own streams, which no rule governs.
-var reserved = []byte("streamguard:dead:")
-
 // A Rule is the policy for the streams that it matches. A zero limit or promise is absent.
 type Rule struct {
 	Name  string
@@ -45,6 +42,8 @@ type Rule struct {
 	IgnoreGroups Globs
 
 	AllowTrim, AllowDelete, AllowExpire bool
+
+	Reclaim *Reclaim // nil: off
 }
 
 // An Amount measures entries both ways.
@@ -75,7 +74,7 @@ type Set []*Rule
 func (s Set) For(db int, key []byte) *Rule {
 	for _, r := range s {
 		if r.inDB(db) && r.Match.Match(key) {
-			if bytes.HasPrefix(key, reserved) {
+			if bytes.HasPrefix(key, []byte(DeadPrefix)) {
 				return nil
 			}
 			return r

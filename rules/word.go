@@ -62,8 +62,11 @@ const longestName = 512
 
 // Escape makes a user's name safe to print: what is not printable becomes a Go escape,
 // and a very long name is cut and ends in "...".
-func Escape(name string) string {
-	quoted := strconv.Quote(shorten(name))
+func Escape(name string) string { return EscapeWhole(shorten(name)) }
+
+// EscapeWhole is Escape without the cut.
+func EscapeWhole(text string) string {
+	quoted := strconv.Quote(text)
 	return quoted[1 : len(quoted)-1]
 }
 

@@ -14,7 +14,9 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
+	"streamguard/internal/sweep"
 )
 
 type cli struct {
@@ -24,6 +26,7 @@ type cli struct {
 	Sweep   sweepCommand   `cmd:"" help:"Hold every governed stream to its rule, once, with no proxy."`
 	Release releaseCommand `cmd:"" help:"Free a pinned stream: a group skips and acknowledges its backlog, and lives on."`
 	Purge   purgeCommand   `cmd:"" help:"Remove entries on purpose, protected or not, with their pending IDs."`
+	Dead    deadCommand    `cmd:"" help:"Show or replay dead letters."`
 }
 
 // Flags are those that every verb takes. A nil one leaves the file's setting alone.
@@ -60,10 +63,25 @@ func main() {
 
 // An app is what every verb that talks to Redis needs.
 type app struct {
-	config *config.Config
-	redis  *streams.Redis
-	audit  *audit.Log
-	keeper *streams.Keeper
+	config    *config.Config
+	redis     *streams.Redis
+	audit     *audit.Log
+	keeper    *streams.Keeper
+	reclaimer *reclaim.Reclaimer
+}
+
+func (a *app) sweeper() *sweep.Sweeper {
+	return &sweep.Sweeper{Redis: a.redis, Keeper: a.keeper, Reclaimer: a.reclaimer, Rules: a.config.Rules}
+}
+
+// connected is with, for a verb that has nothing to do unless Redis is up.
+func (f *Flags) connected(ctx context.Context, do func(*app) error) error {
+	return f.with(func(a *app) error {
+		if err := a.redis.Ping(ctx); err != nil {
+			return err
+		}
+		return do(a)
+	})
 }
 
 // with loads the config, applies the flags, and calls do.
@@ -81,7 +99,7 @@ func (f *Flags) with(do func(*app) error) error {
 		return err
 	}
 	a := &app{config: c, redis: streams.Connect(c.Upstream), audit: audit.Open(c.AuditLog)}
-	a.keeper = streams.NewKeeper(a.redis, a.audit)
+	a.keeper, a.reclaimer = streams.NewKeeper(a.redis, a.audit), reclaim.New(a.redis, a.audit)
 	defer a.redis.Close()
 	defer a.audit.Close()
 	return do(a)

@@ -198,7 +198,7 @@ func TestReleaseFreesAFullStreamAndTheGroupCarriesOn(t *testing.T) {
 	s.verb(0, advice+" --yes")
 	redistest.Eventually(t, "writes resume", func() bool { return c.Do("XADD s * f v")[0] == '$' })
 	assert.Contains(t, c.Do("XREADGROUP GROUP g c COUNT 1 STREAMS s >"), "2901-0")
-	assert.Contains(t, s.audit(), `"released":2890`)
+	assert.Contains(t, s.audit(), `"entries":2890`)
 	assert.Contains(t, s.verb(1, "release s nobody"), "no group nobody")
 }
 
@@ -223,4 +223,29 @@ func TestPurgeRemovesEntriesWithTheirPendingIDs(t *testing.T) {
 	}
 	assert.Equal(t, 3, strings.Count(s.audit(), `"action":"purge"`))
 	assert.Contains(t, c.Pipeline(fmt.Sprint("XADD s ", time.Now().UnixMilli(), " f v"), "XREADGROUP GROUP g c STREAMS s >")[1], "f\r\n$1\r\nv")
+}
+
+func TestDeadLettersAreListedAndGivenBack(t *testing.T) {
+	s := newSite(t, capped+"[rule.reclaim]\nmin_idle = '1h'\nmax_deliveries = 1")
+	wide := strings.Repeat(" f v", 5000)
+	direct := redistest.Dial(t, s.redis.Addr)
+	direct.Pipeline("XADD s 1 job \x1b[2J job two", "XADD s 2 gone yes", "XADD s 3"+wide, "XGROUP CREATE s g 0", "XGROUP CREATE s other $",
+		"XREADGROUP GROUP g c STREAMS s >", "XCLAIM s g c 0 1 2 3 IDLE 7200000 JUSTID")
+	assert.Contains(t, s.verb(0, "dead list s"), "has no dead letters")
+	s.verb(0, "sweep")
+	assert.Regexp(t, `g +1-0 +1 +job=\\x1b\[2J job=two\n`, s.verb(0, "dead list s"))
+	assert.Contains(t, s.verb(0, "dead list s 2 --json"), `"key":"s","group":"g","original_id":"2-0","deliveries":1,"fields":["gone","yes"]}]`)
+	assert.Contains(t, s.verb(1, "dead replay s 77"), "no dead letter 77-0")
+
+	direct.Do("XDEL s 2 3")
+	assert.Contains(t, s.verb(1, "dead replay s"), "2 dead letters were kept, because their originals are no longer in the stream; add --copy")
+	c := redistest.Dial(t, s.run().Addr)
+	assert.Contains(t, c.Do("XREADGROUP GROUP g c BLOCK 0 STREAMS s >"), "1-0")
+	assert.Equal(t, "*-1\r\n", c.Do("XREADGROUP GROUP other c STREAMS s >"), "no duplicate for another group")
+
+	assert.Contains(t, s.verb(0, "dead replay s --copy"), "copies: 2")
+	copies := c.Do("XREADGROUP GROUP g c STREAMS s >")
+	assert.Contains(t, copies, redistest.Encode("gone yes"))
+	assert.Contains(t, copies, redistest.Encode(wide[1:]))
+	assert.Contains(t, s.verb(0, "dead list s"), "has no dead letters")
 }

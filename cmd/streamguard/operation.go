@@ -13,13 +13,18 @@ import (
 	"streamguard/rules"
 )
 
-// An operation is what release and purge share: one stream, a preview, and an audit line.
+// A place is the stream that a verb is about.
+type place struct {
+	Key  string `arg:"" help:"The stream."`
+	DB   int    `help:"The stream's database." default:"0"`
+	JSON bool   `help:"Report as JSON."`
+}
+
+// An operation is what release and purge share: a preview, and an audit line.
 type operation struct {
-	Key    string   `arg:"" help:"The stream."`
+	place
 	Before *entryID `help:"Apply to the entries older than this ID." placeholder:"ID"`
-	DB     int      `help:"The stream's database." default:"0"`
 	Yes    bool     `help:"Do it. Without this, only show what would be done."`
-	JSON   bool     `help:"Report as JSON."`
 }
 
 type entryID struct{ rules.ID }
@@ -34,8 +39,8 @@ func (id *entryID) UnmarshalText(text []byte) error {
 }
 
 // Validate implements kong's check of the arguments.
-func (o *operation) Validate() error {
-	if o.DB < 0 {
+func (p *place) Validate() error {
+	if p.DB < 0 {
 		return errors.New("--db must be a database's number")
 	}
 	return nil
@@ -43,23 +48,24 @@ func (o *operation) Validate() error {
 
 // open returns the stream, and its rule if it has one.
 func (o *operation) open(ctx context.Context, a *app) (*streams.Target, *rules.Rule, error) {
-	err := a.redis.Ping(ctx)
-	if err == nil && o.Yes {
-		err = a.audit.Writable()
-	}
-	if err != nil {
-		return nil, nil, err
+	if o.Yes {
+		if err := a.audit.Writable(); err != nil {
+			return nil, nil, err
+		}
 	}
 	target, err := a.redis.Target(ctx, o.DB, o.Key)
 	return target, a.config.Rules.For(o.DB, []byte(o.Key)), err
 }
 
-// record audits what was done, also if it failed midway.
 func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure error) {
-	if !o.Yes {
-		return
+	if o.Yes {
+		o.audit(a, rule, e, failure)
 	}
-	if e.DB, e.Key = o.DB, o.Key; rule != nil {
+}
+
+// audit records what the operator did, also if it failed midway.
+func (p *place) audit(a *app, rule *rules.Rule, e audit.Event, failure error) {
+	if e.DB, e.Key = p.DB, p.Key; rule != nil {
 		e.Rule = rule.Name
 	}
 	if operator, err := user.Current(); err == nil {
@@ -78,12 +84,16 @@ func (o *operation) tense(participle string) string {
 	return "would be " + participle
 }
 
-func report[Result any](o operation, result Result, text string) error {
-	if o.JSON {
-		return json.NewEncoder(os.Stdout).Encode(result)
+func (o *operation) advise(text string) string {
+	if o.Yes {
+		return text
 	}
-	if !o.Yes {
-		text += "\nNothing was changed. Add --yes to do it."
+	return text + "\nNothing was changed. Add --yes to do it."
+}
+
+func report[Result any](asJSON bool, result Result, text string) error {
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(result)
 	}
 	_, err := fmt.Println(text)
 	return err

@@ -31,7 +31,7 @@ func (c *purgeCommand) Validate() error {
 }
 
 func (c *purgeCommand) Run(ctx context.Context, flags *Flags) error {
-	return flags.with(func(a *app) error {
+	return flags.connected(ctx, func(a *app) error {
 		target, rule, err := c.open(ctx, a)
 		if err != nil {
 			return err
@@ -52,8 +52,8 @@ func (c *purgeCommand) Run(ctx context.Context, flags *Flags) error {
 		if c.record(a, rule, event, err); err != nil {
 			return err
 		}
-		return report(c.operation, result, fmt.Sprintf("Stream %s: %d of %d entries %s, %d pending IDs %s.",
-			rules.Quote(c.Key), result.Removed, target.Len, c.tense("removed"), result.Pending, c.tense("cleared")))
+		return report(c.JSON, result, c.advise(fmt.Sprintf("Stream %s: %d of %d entries %s, %d pending IDs %s.",
+			rules.Quote(c.Key), result.Removed, target.Len, c.tense("removed"), result.Pending, c.tense("cleared"))))
 	})
 }
 

@@ -23,7 +23,7 @@ type releaseResult struct {
 }
 
 func (c *releaseCommand) Run(ctx context.Context, flags *Flags) error {
-	return flags.with(func(a *app) error {
+	return flags.connected(ctx, func(a *app) error {
 		target, rule, err := c.open(ctx, a)
 		if err != nil {
 			return err
@@ -52,7 +52,7 @@ func (c *releaseCommand) Run(ctx context.Context, flags *Flags) error {
 			result.Acknowledged, err = target.Clear(ctx, c.Group, before, c.Yes)
 		}
 		c.record(a, rule, audit.Event{
-			Action: audit.Release, Group: c.Group, Trim: rules.Trim{By: rules.ByID, ID: before}, Released: result.Skipped + result.Acknowledged,
+			Action: audit.Release, Group: c.Group, Trim: rules.Trim{By: rules.ByID, ID: before}, Entries: result.Skipped + result.Acknowledged,
 		}, err)
 		if err != nil {
 			return err
@@ -62,6 +62,6 @@ func (c *releaseCommand) Run(ctx context.Context, flags *Flags) error {
 		for _, name := range result.AlsoHeldBy {
 			text += fmt.Sprintf("\nGroup %s needs some of them too, so they stay until it catches up or is released.", name)
 		}
-		return report(c.operation, result, text)
+		return report(c.JSON, result, c.advise(text))
 	})
 }

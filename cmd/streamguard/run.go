@@ -13,7 +13,6 @@ import (
 	"streamguard/internal/admin"
 	"streamguard/internal/config"
 	"streamguard/internal/streams"
-	"streamguard/internal/sweep"
 	"streamguard/proxy"
 )
 
@@ -60,12 +59,11 @@ func (a *app) run(ctx context.Context) error {
 	keeping, stopKeeping := context.WithCancel(context.Background())
 	defer stopKeeping()
 	background.Go(func() { a.keeper.Run(keeping) })
-	sweeper := sweep.Sweeper{Redis: a.redis, Keeper: a.keeper, Rules: a.config.Rules}
-	background.Go(func() { sweeper.Run(keeping, a.config.SweepInterval) })
+	background.Go(func() { a.sweeper().Run(keeping, a.config.SweepInterval) })
 
 	slog.Info("streamguard is running", started...)
 	context.AfterFunc(ctx, func() { _ = clients.Close() })
-	return proxy.NewServer(a.config, a.redis, a.keeper, a.audit).Serve(clients)
+	return proxy.NewServer(a.config, a.redis, a.keeper, a.reclaimer, a.audit).Serve(clients)
 }
 
 // listen opens the address that the named setting gives.

@@ -11,7 +11,6 @@ import (
 	"text/tabwriter"
 
 	"streamguard/internal/streams"
-	"streamguard/internal/sweep"
 	"streamguard/rules"
 )
 
@@ -30,19 +29,14 @@ type sweepResult struct {
 }
 
 func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
-	return flags.with(func(a *app) error {
-		if err := a.redis.Ping(ctx); err != nil {
-			return err
-		}
+	return flags.connected(ctx, func(a *app) error {
 		missing := map[string]bool{}
 		for _, key := range c.Keys {
 			missing[rules.Escape(key)] = true
 		}
 		result := sweepResult{Reports: []streams.Report{}}
-		sweeper := sweep.Sweeper{
-			Redis: a.redis, Keeper: a.keeper, Rules: a.config.Rules,
-			Keys: slices.Compact(slices.Sorted(slices.Values(c.Keys))), Force: c.Yes,
-		}
+		sweeper := a.sweeper()
+		sweeper.Keys, sweeper.Force = slices.Compact(slices.Sorted(slices.Values(c.Keys))), c.Yes
 		err := sweeper.Pass(ctx, func(r streams.Report) {
 			delete(missing, r.Key)
 			result.add(r)

@@ -31,21 +31,26 @@ const (
 	Expire       Action = "expire"        // a client set an expiry on a stream
 	Rewrite      Action = "rewrite"       // observed only: a client's own trim clause would be replaced
 	Abort        Action = "abort"         // observed only: a transaction would have been aborted
+	Reclaim      Action = "reclaim"       // stuck entries were handed to a consumer
+	Vanish       Action = "vanish"        // pending IDs whose entries are gone were cleared
+	DeadLetter   Action = "dead_letter"   // entries became dead letters
+	Dismiss      Action = "dismiss"       // consumers past consumer_ttl were removed
+	Replay       Action = "replay"        // an operator gave dead letters back
 
 	check Action = "check" // the log was shown to be writable
 )
 
 // An Event is one line. Zero fields are left out.
 type Event struct {
-	Action   Action
-	DB       int
-	Key      string
-	Rule     string
-	Command  string
-	Group    string
-	Trim     rules.Trim
-	Removed  int64
-	Released int64
+	Action  Action
+	DB      int
+	Key     string
+	Rule    string
+	Command string
+	Group   string
+	Trim    rules.Trim
+	Removed int64
+	Entries int64 // concerned, but not removed
 	// Observed marks what did not happen, because the rule only observes. Removed is then
 	// how much would go.
 	Observed bool
@@ -139,7 +144,8 @@ func (l *Log) line(e Event, count int64) {
 	add(e.Observed, slog.Bool("observed", true))
 	add(e.Observed && e.Removed > 0, slog.Int64("would_remove", e.Removed))
 	add(!e.Observed && (e.Removed > 0 || e.Action == Purge || e.Action == ClientRemove && e.Trim.By != rules.NoTrim), slog.Int64("removed", e.Removed))
-	add(e.Action == Release, slog.Int64("released", e.Released))
+	add(e.Entries > 0 && e.Action != Dismiss, slog.Int64("entries", e.Entries))
+	add(e.Action == Dismiss, slog.Int64("consumers", e.Entries))
 	text("client", e.Client)
 	text("user", e.User)
 	text("error", e.Error)

@@ -21,15 +21,15 @@ const (
 
 // A kind is what makes two events repeats of each other.
 type kind struct {
-	action                   Action
-	observed                 bool
-	db                       int
-	key, rule, command, host string
+	action                          Action
+	observed                        bool
+	db                              int
+	key, rule, command, group, host string
 }
 
 type fold struct {
 	seen   int
-	last   Event // with the sum of Removed
+	last   Event // with the sums of Removed and Entries
 	count  int64
 	window time.Duration
 	due    time.Time // of the folded line, or with no count, of forgetting the kind
@@ -43,9 +43,9 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 		*fs = folds{}
 	}
 	host := e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))]
-	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, host}
+	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, e.Group, host}
 	f := (*fs)[k]
-	if noisy := e.Action == Trim || e.Removed == 0; f == nil {
+	if noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0; f == nil {
 		if noisy && len(*fs) >= mostNoisyKinds {
 			k = kind{action: e.Action, observed: e.Observed, db: e.DB, rule: e.Rule}
 			f = (*fs)[k]
@@ -65,7 +65,7 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 		f.due = now.Add(f.window)
 	}
 	if e.Key = k.key; !e.Observed {
-		e.Removed += f.last.Removed
+		e.Removed, e.Entries = e.Removed+f.last.Removed, e.Entries+f.last.Entries
 	}
 	f.last = e
 	f.count++

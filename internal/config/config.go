@@ -67,7 +67,7 @@ func Parse(path, text string) (*Config, error) {
 		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")
 	}
 	delete(top, "rule")
-	apply(&r, topLevel, top, c, topSettings)
+	apply(&r, place{topLevel, ""}, top, c, topSettings)
 	for i, t := range tables {
 		c.Rules = append(c.Rules, r.rule(i, t, c.Rules))
 	}
@@ -95,34 +95,42 @@ func (r *reader) wrong(at place, format string, args ...any) {
 	r.mistakes = append(r.mistakes, r.mistake(r.lineOf(at), fmt.Sprintf(format, args...)))
 }
 
-// apply sets the keys of t, the table at the given index, in target.
-func apply[T any](r *reader, index int, t table, target *T, settings map[string]setting[T]) {
+// apply sets the keys of t, the table at in, in target.
+func apply[T any](r *reader, in place, t table, target *T, settings map[string]setting[T]) {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if s, known := settings[key]; !known {
-			r.wrong(place{index, key}, "unknown key %s; %s", rules.Quote(key), suggest(key, index))
+			r.wrong(in.child(key), "unknown key %s; %s", rules.Quote(key), suggest(key, in, slices.Sorted(maps.Keys(settings))))
 		} else if err := s.set(target, t[key]); err != nil {
-			r.wrong(place{index, key}, "%s %v, as in %[1]s = %[3]s", key, err, s.example)
+			r.wrong(in.child(key), "%s %v, as in %[1]s = %[3]s", key, err, s.example)
 		}
 	}
 }
 
-// suggest words the fix for a key that is unknown in the table at the given index.
-func suggest(key string, index int) string {
-	_, inTop := topSettings[key]
-	_, inRule := ruleSettings[key]
-	known := slices.Sorted(maps.Keys(ruleSettings))
+// suggest words the fix for a key that is not among those known in its table.
+func suggest(key string, in place, known []string) string {
 	switch {
-	case inTop:
+	case topSettings[key].set != nil:
 		return "move it above the first [[rule]]"
-	case inRule:
-		return "move it below a [[rule]] line"
-	case index == topLevel:
-		known = append(slices.Sorted(maps.Keys(topSettings)), "rule")
+	case ruleSettings[key].set != nil:
+		return "move it right below a [[rule]] line"
+	case reclaimSettings[key].set != nil, key == "reclaim":
+		return "reclaim settings go below a [rule.reclaim] line, at the end of their rule"
+	case in.rule == topLevel:
+		known = append(known, "rule")
+	case in.key == "":
+		known = append(known, "reclaim")
 	}
 	if name := nearest(key, known); name != "" {
 		return "did you mean " + name + "?"
 	}
 	return "the keys here are " + strings.Join(known, ", ")
+}
+
+// lacks reports whether t has none of keys. One that is misspelt has been reported already.
+func lacks[T any](t table, settings map[string]setting[T], keys ...string) bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool {
+		return slices.Contains(keys, key) || settings[key].set == nil && nearest(key, keys) != ""
+	})
 }
 
 // nearest returns the name that key is a likely slip for, or "".
@@ -138,16 +146,15 @@ func nearest(key string, names []string) string {
 func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 	rule := &rules.Rule{DB: rules.AnyDB, MaxTrim: rules.DefaultMaxTrim}
 	before := len(r.mistakes)
-	apply(r, index, t, rule, ruleSettings)
-	lacks := func(keys ...string) bool { // a misspelt key is reported already
-		return !slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool {
-			return slices.Contains(keys, key) || ruleSettings[key].set == nil && nearest(key, keys) != ""
-		})
+	if v, ok := t["reclaim"]; ok {
+		rule.Reclaim = r.reclaim(place{index, "reclaim"}, v)
+		delete(t, "reclaim")
 	}
-	if lacks("match") {
+	apply(r, place{index, ""}, t, rule, ruleSettings)
+	if lacks(t, ruleSettings, "match") {
 		r.wrong(place{index, ""}, `this rule has no match; add one, as in match = "orders:*"`)
 	}
-	if lacks("max_len", "max_age", "max_bytes") {
+	if lacks(t, ruleSettings, "max_len", "max_age", "max_bytes") {
 		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes")
 	}
 	if rule.MaxLen > 0 && rule.MinLen > rule.MaxLen {
@@ -173,6 +180,19 @@ func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 	return rule
 }
 
+func (r *reader) reclaim(at place, v value) *rules.Reclaim {
+	policy := &rules.Reclaim{MaxDeliveries: 5, MaxDeadLetters: 10_000}
+	tables, isArray := v.tables()
+	if isArray || len(tables) != 1 {
+		r.wrong(at, "reclaim must be a table; start it with [rule.reclaim], in single brackets")
+		return nil
+	}
+	if apply(r, at, tables[0], policy, reclaimSettings); lacks(tables[0], reclaimSettings, "min_idle") {
+		r.wrong(at, `reclaim needs min_idle, well above the longest that a consumer holds an entry, as in min_idle = "90s"`)
+	}
+	return policy
+}
+
 // syntax reports a file that is not TOML.
 func (r *reader) syntax(err error) Mistake {
 	var parse toml.ParseError
@@ -182,7 +202,7 @@ func (r *reader) syntax(err error) Mistake {
 	m := r.mistake(parse.Position.Line, parse.Message)
 	key, _, _ := strings.Cut(m.Text, "=")
 	key = strings.TrimSpace(key)
-	switch example := topSettings[key].example + ruleSettings[key].example; {
+	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example; {
 	case strings.Contains(m.Problem, "escape"):
 		m.Problem += "; put text that has a backslash in single quotes"
 	case example != "":

@@ -1,8 +1,10 @@
 package config
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,6 +42,9 @@ when_full = "drop"
 ignore_groups = "debug-*"
 allow = ["trim", "delete", "expire"]
 mode = "observe"
+[rule.reclaim]
+min_idle = "90s"
+consumer_ttl = "1d"
 `
 
 func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
@@ -50,6 +55,7 @@ func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
 			MaxLen: 100_000, MaxAge: 168 * time.Hour, MaxBytes: 3 << 19, Exact: true, MaxTrim: 500, MinLen: 10, MinAge: 24 * time.Hour,
 			DropUnacked: true, MaxBacklog: rules.Amount{Entries: rules.Unlimited, Bytes: 2e9}, DropWhenFull: true,
 			IgnoreGroups: rules.Globs{rules.NewGlob("debug-*")}, AllowTrim: true, AllowDelete: true, AllowExpire: true, Observe: true,
+			Reclaim: &rules.Reclaim{MinIdle: 90 * time.Second, MaxDeliveries: 5, MaxDeadLetters: 10_000, ConsumerTTL: 24 * time.Hour},
 		}},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everything)
@@ -104,6 +110,9 @@ exact = "yes" # true or false
 unacked = "Keep" # "keep" or "drop"
 allow = ["everything"] # takes only
 db = -1 # every database
+[rule.reclaim] # needs min_idle
+max_deliveries = 0 # above zero
+max_len = 5 # right below a [[rule]]
 [rule.other] # unknown key other
 x = 1
 [[Rule]] # did you mean rule?
@@ -169,10 +178,7 @@ func TestTheManualHasEverySettingAndTheShippedConfigLoads(t *testing.T) {
 	require.NoError(t, err)
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	require.NoError(t, err)
-	for key := range topSettings {
-		assert.Contains(t, string(manual), "| `"+key+"` |")
-	}
-	for key := range ruleSettings {
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(topSettings)), slices.Collect(maps.Keys(ruleSettings)), slices.Collect(maps.Keys(reclaimSettings))) {
 		assert.Contains(t, string(manual), "| `"+key+"` |")
 	}
 }

@@ -37,6 +37,8 @@ type place struct {
 
 const topLevel = -1
 
+func (p place) child(key string) place { return place{p.rule, strings.TrimPrefix(p.key+"."+key, ".")} }
+
 // A source is a config's text.
 type source struct {
 	path   string
@@ -65,7 +67,8 @@ func (s *source) lineOf(at place) int {
 	if s.places == nil {
 		s.locate()
 	}
-	for _, p := range []place{at, {at.rule, ""}, {topLevel, "rule"}} {
+	parent, _, _ := strings.Cut(at.key, ".")
+	for _, p := range []place{at, {at.rule, parent}, {at.rule, ""}, {topLevel, "rule"}} {
 		if line, ok := s.places[p]; ok {
 			return line
 		}
@@ -96,6 +99,7 @@ func (s *source) locate() {
 			}
 			if s.note(place{topLevel, key[0]}, start+1); key[0] == "rule" && len(key) > 1 {
 				s.note(place{rule, key[1]}, start+1)
+				s.note(place{rule, strings.Join(key[1:], ".")}, start+1)
 			}
 		}
 		start = end + 1

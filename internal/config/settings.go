@@ -52,6 +52,13 @@ var ruleSettings = map[string]setting[rules.Rule]{
 	"allow":         {`["trim"]`, allow},
 }
 
+var reclaimSettings = map[string]setting[rules.Reclaim]{
+	"min_idle":         field(`"90s"`, value.duration, func(r *rules.Reclaim) *time.Duration { return &r.MinIdle }),
+	"max_deliveries":   field(`5`, value.count, func(r *rules.Reclaim) *int64 { return &r.MaxDeliveries }),
+	"max_dead_letters": field(`10_000`, value.count, func(r *rules.Reclaim) *int64 { return &r.MaxDeadLetters }),
+	"consumer_ttl":     field(`"24h"`, value.duration, func(r *rules.Reclaim) *time.Duration { return &r.ConsumerTTL }),
+}
+
 func allow(r *rules.Rule, v value) error {
 	words, err := v.list()
 	for _, word := range words {

@@ -40,7 +40,7 @@ func FreePort() (string, error) {
 
 // Launch runs the command made for a free port, and returns once it listens there.
 func Launch(command func(port string) *exec.Cmd) (p *Process, err error) {
-	for range 3 { // something else may take the port first
+	for range 20 { // something else may take the port first, or it may be too high for a Cluster node
 		var port string
 		if port, err = FreePort(); err != nil {
 			break

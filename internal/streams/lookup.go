@@ -99,7 +99,7 @@ func lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
 
 // fail records err. A key that holds no stream is not an error, but an empty stream.
 func (l *Lookup) fail(err error) {
-	if l.Err == nil && err != nil && !absent(err) {
+	if l.Err == nil && err != nil && !Absent(err) {
 		l.Err = err
 	}
 }

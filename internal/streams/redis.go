@@ -136,8 +136,8 @@ func (r *Redis) Denies(ctx context.Context, user string, command [][]byte) (deni
 	return "NOPERM " + answer, true
 }
 
-// absent reports whether err says that there is no such stream or group.
-func absent(err error) bool {
+// Absent reports whether err says that there is no such stream or group.
+func Absent(err error) bool {
 	return errors.Is(err, redis.Nil) || err != nil && strings.HasPrefix(err.Error(), "WRONGTYPE") ||
 		redis.HasErrorPrefix(err, "no such key") || redis.HasErrorPrefix(err, "NOGROUP")
 }

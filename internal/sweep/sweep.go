@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
 	"streamguard/rules"
 )
@@ -26,11 +27,12 @@ const (
 
 // A Sweeper makes passes over Redis.
 type Sweeper struct {
-	Redis  *streams.Redis
-	Keeper *streams.Keeper
-	Rules  rules.Set
-	Keys   []string // if set, only these are swept
-	Force  bool     // make deferred cuts
+	Redis     *streams.Redis
+	Keeper    *streams.Keeper
+	Reclaimer *reclaim.Reclaimer
+	Rules     rules.Set
+	Keys      []string // if set, only these are swept
+	Force     bool     // make deferred cuts
 
 	budget *rate.Limiter // in nanoseconds of looking; nil for full speed
 }
@@ -66,6 +68,7 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 	}
 	allMet := true
 	page := func(db int, keys []string) bool {
+		s.Reclaimer.Tidy(ctx, db, keys, s.Rules, pace) // first, since it can raise the floor
 		for _, r := range s.Keeper.Sweep(ctx, db, keys, s.Rules, s.Force, pace) {
 			allMet = allMet && r.Met
 			report(r)

@@ -1,0 +1,237 @@
+// Package reclaim finds entries that are stuck in a group's pending list, claims them for
+// consumers that are reading, and moves those that keep failing to a dead-letter stream.
+package reclaim
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
+
+	"streamguard/internal/audit"
+	"streamguard/internal/resp"
+	"streamguard/internal/streams"
+	"streamguard/rules"
+)
+
+const (
+	// LongestWait is the most that passes between looks at a pending list while its group reads.
+	LongestWait = time.Second
+
+	// A look reads at most lookPages pages, and is followed by a rest restFactor times as long.
+	pageLength = 500
+	lookPages  = 20
+	restFactor = 20
+
+	// remembered bounds the memory for groups, at groupCost and the names' length each.
+	// Forgetting one only restarts its walk.
+	remembered = 16 << 20
+	groupCost  = 300
+)
+
+// A Reclaimer keeps a place in the pending list of each group that it has seen.
+type Reclaimer struct {
+	redis *streams.Redis
+	audit *audit.Log
+	warn  *rate.Limiter
+
+	mu     sync.Mutex
+	groups map[name]*Group
+	cost   int
+}
+
+type name struct {
+	db         int
+	key, group string
+}
+
+// A Group is one consumer group under a reclaim policy.
+type Group struct {
+	*Reclaimer
+	name
+	rule *rules.Rule
+
+	walking sync.Mutex
+	cursor  rules.ID  // where the readers' walk goes on
+	stuck   []string  // IDs found by it, and not yet claimed
+	found   time.Time // when they were
+	due     time.Time // of the next look
+	soonest time.Time // when an entry that this walk has passed will be stuck
+
+	tidied    rules.ID  // where the sweeper's walk goes on
+	buryAfter time.Time // no dead letter can be made before this
+}
+
+// New returns a reclaimer that works with the proxy's own login.
+func New(redis *streams.Redis, log *audit.Log) *Reclaimer {
+	return &Reclaimer{redis: redis, audit: log, warn: rate.NewLimiter(rate.Every(10*time.Second), 20), groups: map[name]*Group{}}
+}
+
+// Group returns a group of a stream that rule governs.
+func (r *Reclaimer) Group(db int, key, group []byte, rule *rules.Rule) *Group {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g := r.groups[name{db, string(key), string(group)}]; g != nil {
+		return g
+	}
+	for old := range r.groups { // starts at a random place
+		if r.cost < remembered {
+			break
+		}
+		delete(r.groups, old)
+		r.cost -= groupCost + len(old.key) + len(old.group)
+	}
+	g := &Group{Reclaimer: r, name: name{db, string(key), string(group)}, rule: rule}
+	r.groups[g.name] = g
+	r.cost += groupCost + len(key) + len(group)
+	return g
+}
+
+// Key returns the group's stream.
+func (g *Group) Key() string { return g.key }
+
+// Wait returns 0 if entries are stuck, or else how long until it is worth asking again.
+// It looks at Redis only if that time has come.
+func (g *Group) Wait(ctx context.Context) time.Duration {
+	g.walking.Lock()
+	defer g.walking.Unlock()
+	now := time.Now()
+	// Within min_idle, nobody else can have raised a delivery count and left the entry stuck again.
+	if len(g.stuck) > 0 && now.Sub(g.found) > min(g.rule.Reclaim.MinIdle, LongestWait) {
+		g.cursor, _ = rules.ParseID([]byte(g.stuck[0]))
+		g.stuck, g.due = nil, now
+	}
+	if len(g.stuck) == 0 && !now.Before(g.due) {
+		g.look(ctx, now)
+	}
+	if len(g.stuck) > 0 {
+		return 0
+	}
+	return max(time.Millisecond, time.Until(g.due))
+}
+
+// look walks on until it finds stuck entries, ends the list, or has read enough for now.
+func (g *Group) look(ctx context.Context, now time.Time) {
+	if g.cursor == (rules.ID{}) {
+		g.soonest = now.Add(min(g.rule.Reclaim.MinIdle, LongestWait))
+	}
+	g.found = now
+	for range lookPages {
+		p, err := g.page(ctx, &g.cursor)
+		if err != nil {
+			g.report(err.Error())
+			g.due = time.Now().Add(LongestWait)
+			return
+		}
+		if next := now.Add(p.wait); next.Before(g.soonest) {
+			g.soonest = next
+		}
+		if g.stuck = append(p.stuck, g.bury(ctx, p.exhausted)...); len(g.stuck) > 0 || g.cursor == (rules.ID{}) {
+			break
+		}
+	}
+	switch g.due = time.Now(); {
+	case len(g.stuck) > 0 && g.cursor != rules.ID{}:
+	case g.cursor == rules.ID{} && g.soonest.Sub(now) > restFactor*g.due.Sub(now):
+		g.due = g.soonest
+	default:
+		g.due = g.due.Add(min(restFactor*g.due.Sub(now), LongestWait))
+	}
+}
+
+// A page is part of a pending list, sorted by what is to become of it.
+type page struct {
+	stuck, exhausted []string
+	wait             time.Duration // until one of the others is stuck
+}
+
+// page reads on from cursor and moves it, to zero at the list's end. It does not have Redis
+// filter by idle time, which would scan a list of any length in one call.
+func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) {
+	pending, err := g.client().XPendingExt(ctx, &redis.XPendingExtArgs{
+		Stream: g.key, Group: g.group, Start: cursor.String(), End: "+", Count: pageLength,
+	}).Result()
+	if err != nil && !streams.Absent(err) {
+		return p, err
+	}
+	policy := g.rule.Reclaim
+	p.wait, *cursor = policy.MinIdle, rules.ID{}
+	for _, entry := range pending {
+		switch wait := policy.Wait(entry.Idle); {
+		case wait > 0:
+			p.wait = min(p.wait, wait)
+		case policy.Exhausted(entry.RetryCount):
+			p.exhausted = append(p.exhausted, entry.ID)
+		default:
+			p.stuck = append(p.stuck, entry.ID)
+		}
+	}
+	if len(pending) == pageLength {
+		last, _ := rules.ParseID([]byte(pending[pageLength-1].ID))
+		*cursor = last.Next()
+	}
+	return p, nil
+}
+
+// Claim gives up to most stuck entries (0: a page) to a consumer, and returns each as Redis
+// encodes it in a read's reply. The client must have shown that it may read the group.
+// XCLAIM checks the idle time itself, so no two proxies hand out one entry.
+func (g *Group) Claim(ctx context.Context, consumer []byte, most int64, by audit.Event) (entries [][]byte) {
+	g.walking.Lock()
+	ids := g.stuck
+	if most > 0 {
+		ids = ids[:min(most, int64(len(ids)))]
+	}
+	g.stuck = g.stuck[len(ids):]
+	g.walking.Unlock()
+	if len(ids) == 0 {
+		return nil
+	}
+
+	args := append(make([]any, 0, 5+len(ids)), "XCLAIM", g.key, g.group, consumer, g.rule.Reclaim.MinIdle.Milliseconds())
+	for _, id := range ids {
+		args = append(args, id)
+	}
+	reply, err := g.client().DoRaw(ctx, args...).Bytes()
+	if err != nil {
+		g.report(err.Error())
+		return nil
+	} else if reply[0] == '-' {
+		g.report(string(reply[1 : len(reply)-2]))
+		return nil
+	}
+	// For an entry that is gone, 6.2 gives a nil and later versions give nothing.
+	entries = slices.DeleteFunc(resp.Elements(reply), func(entry []byte) bool { return entry[0] != '*' || entry[1] == '-' })
+	if len(entries) < len(ids) {
+		claimed := map[string]bool{}
+		for _, entry := range entries {
+			claimed[string(bytes.SplitN(entry, []byte("\r\n"), 4)[2])] = true
+		}
+		g.clearVanished(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return claimed[id] }))
+	}
+	g.record(audit.Reclaim, int64(len(entries)), by)
+	return entries
+}
+
+func (g *Group) client() *redis.Client { return g.redis.DB(g.db) }
+
+// record audits that n entries met with an action. e may name the client.
+func (g *Group) record(action audit.Action, n int64, e audit.Event) {
+	if n > 0 || e.Error != "" {
+		e.Action, e.DB, e.Key, e.Rule, e.Group, e.Entries, e.Observed = action, g.db, g.key, g.rule.Name, g.group, n, g.rule.Observe
+		g.audit.Record(e)
+	}
+}
+
+// report says why entries stay pending.
+func (g *Group) report(why string) {
+	g.record(audit.Doubt, 0, audit.Event{Error: why})
+	if g.warn.Allow() {
+		slog.Warn("entries stay pending", "db", g.db, "key", rules.Escape(g.key), "group", rules.Escape(g.group), "why", why)
+	}
+}

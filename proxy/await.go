@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"streamguard/internal/resp"
+)
+
+const (
+	// usualPatience lets quick commands be answered before a half-close is taken for leaving.
+	usualPatience = 10 * time.Millisecond
+	// afterHangUp is how long a session goes on waiting for a client that has gone, unless
+	// it is waiting for a command that may be blocked.
+	afterHangUp = 10 * time.Second
+)
+
+// awaitAnswers waits for all that was submitted, and reports false if the session ended. On
+// its own connection, it watches the client once the wait has lasted for patience.
+func (s *session) awaitAnswers(patience time.Duration) bool {
+	var stalled, giveUp <-chan time.Time
+	gone := s.gone
+	if gone == nil && s.via == s.own && s.unanswered.Load() > 0 {
+		stalled = time.After(patience)
+	}
+	for s.unanswered.Load() > 0 {
+		select {
+		case <-s.wake:
+		case <-s.done:
+			return false
+		case <-stalled:
+			defer s.watch()()
+			gone = s.gone
+		case <-gone:
+			if gone, giveUp = nil, time.After(afterHangUp); s.mayBlock {
+				s.end()
+			}
+		case <-giveUp:
+			s.end()
+		}
+	}
+	return !s.ended()
+}
+
+// watch reads ahead from the client until stop is called, as Redis would. Otherwise a
+// client that writes a long pipeline before it reads could deadlock, and one that leaves
+// during a blocked read would go unnoticed.
+func (s *session) watch() (stop func()) {
+	gone, stopped := make(chan struct{}), make(chan struct{})
+	most := resp.MaxRequest
+	if s.gone = gone; !s.accepted {
+		most = mostUnsent
+	}
+	go func() {
+		defer close(stopped)
+		var err error
+		for err == nil && s.in.Buffered() < most {
+			err = s.in.ReadAhead(s.client)
+		}
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			close(gone)
+		}
+	}()
+	return func() {
+		_ = s.client.SetReadDeadline(longAgo)
+		<-stopped
+		s.gone = nil
+		_ = s.client.SetReadDeadline(time.Time{}) // serve checks for an end before it reads
+	}
+}
+
+// hasLeft reports whether a client that is being watched has gone.
+func (s *session) hasLeft() bool { return isClosed(s.gone) }

@@ -1,0 +1,51 @@
+package rules
+
+import "time"
+
+const (
+	// DeadPrefix starts the keys of dead-letter streams, which no rule governs.
+	DeadPrefix = "streamguard:dead:"
+	// SurgeLimit is the most dead letters that a group gets in SurgeWindow. When all entries
+	// fail, the fault is not theirs.
+	SurgeLimit  = 100
+	SurgeWindow = time.Minute
+)
+
+// Reclaim is the policy for entries that stay pending.
+type Reclaim struct {
+	MinIdle        time.Duration
+	MaxDeliveries  int64
+	MaxDeadLetters int64
+	ConsumerTTL    time.Duration // zero: consumers are never removed
+}
+
+// Reclaims reports whether the rule has a reclaim policy for the named group.
+func (r *Rule) Reclaims(group []byte) bool { return r.Reclaim != nil && !r.IgnoreGroups.Match(group) }
+
+// Wait returns how long until an entry that has been pending for idle is stuck, or 0 if it
+// is. Redis gives a negative time for one that its consumer handed back with XNACK.
+func (r *Reclaim) Wait(idle time.Duration) time.Duration {
+	if idle < 0 {
+		return 0
+	}
+	return max(0, r.MinIdle-idle)
+}
+
+// Exhausted reports whether a stuck entry is due to become a dead letter.
+func (r *Reclaim) Exhausted(deliveries int64) bool { return deliveries >= r.MaxDeliveries }
+
+// Abandoned reports whether a consumer may be removed.
+func (r *Reclaim) Abandoned(idle time.Duration, pending int64) bool {
+	return r.ConsumerTTL > 0 && idle >= r.ConsumerTTL && pending == 0
+}
+
+// Reclaimable reports whether a read is of the kind that may be given stuck entries.
+func (r *GroupRead) Reclaimable() bool {
+	for _, id := range r.IDs {
+		if !Is(id, ">") {
+			return false
+		}
+	}
+	const forever = 1 << 40 // milliseconds; Redis rejects times not far above
+	return r.Plain && r.Block < forever
+}
