@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// usualPatience lets quick commands be answered before a half-close is taken for leaving.
-	usualPatience = 10 * time.Millisecond
+	// patience lets quick commands be answered before a half-close is taken for leaving.
+	patience = 10 * time.Millisecond
 	// afterHangUp is how long a session goes on waiting for a client that has gone, unless
 	// it is waiting for a command that may be blocked.
 	afterHangUp = 10 * time.Second
@@ -18,10 +18,10 @@ const (
 
 // awaitAnswers waits for all that was submitted, and reports false if the session ended. On
 // its own connection, it watches the client once the wait has lasted for patience.
-func (s *session) awaitAnswers(patience time.Duration) bool {
+func (s *session) awaitAnswers() bool {
 	var stalled, giveUp <-chan time.Time
-	gone := s.gone
-	if gone == nil && s.via == s.own && s.unanswered.Load() > 0 {
+	var gone <-chan struct{}
+	if s.via == s.own && s.unanswered.Load() > 0 {
 		stalled = time.After(patience)
 	}
 	for s.unanswered.Load() > 0 {
@@ -30,8 +30,9 @@ func (s *session) awaitAnswers(patience time.Duration) bool {
 		case <-s.done:
 			return false
 		case <-stalled:
-			defer s.watch()()
-			gone = s.gone
+			var stop func()
+			gone, stop = s.watch()
+			defer stop()
 		case <-gone:
 			if gone, giveUp = nil, time.After(afterHangUp); s.mayBlock {
 				s.end()
@@ -46,10 +47,10 @@ func (s *session) awaitAnswers(patience time.Duration) bool {
 // watch reads ahead from the client until stop is called, as Redis would. Otherwise a
 // client that writes a long pipeline before it reads could deadlock, and one that leaves
 // during a blocked read would go unnoticed.
-func (s *session) watch() (stop func()) {
+func (s *session) watch() (hungUp <-chan struct{}, stop func()) {
 	gone, stopped := make(chan struct{}), make(chan struct{})
 	most := resp.MaxRequest
-	if s.gone = gone; !s.accepted {
+	if !s.accepted {
 		most = mostUnsent
 	}
 	go func() {
@@ -62,13 +63,9 @@ func (s *session) watch() (stop func()) {
 			close(gone)
 		}
 	}()
-	return func() {
+	return gone, func() {
 		_ = s.client.SetReadDeadline(longAgo)
 		<-stopped
-		s.gone = nil
 		_ = s.client.SetReadDeadline(time.Time{}) // serve checks for an end before it reads
 	}
 }
-
-// hasLeft reports whether a client that is being watched has gone.
-func (s *session) hasLeft() bool { return isClosed(s.gone) }

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"context"
+	"errors"
+	"os"
 	"strconv"
 	"time"
 
@@ -80,9 +82,6 @@ func (s *session) reclaimingRead(r *resp.Request, read *groupRead) {
 		if empty := s.tryRead(read, wait); empty == nil {
 			return
 		}
-		if first {
-			defer s.watch()()
-		}
 	}
 }
 
@@ -98,11 +97,21 @@ func (s *session) tryRead(read *groupRead, block time.Duration) (empty []byte) {
 	s.send(to, read.command(block, ">"), expectation{mutedIfNil: true, answered: func(head []byte) {
 		if isNil(head) {
 			reply = append(reply, head...)
+			_ = s.client.SetReadDeadline(longAgo)
 		}
 	}})
-	if s.flush(); !s.awaitAnswers(time.Millisecond) || reply == nil {
+	// Wait by reading the client, as after any other command: most reads are answered with
+	// entries and need nothing more, and a client that leaves is noticed at once.
+	if s.flush(); block > 0 && s.in.Buffered() == 0 && !s.ended() {
+		if err := s.in.ReadAhead(s.client); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			s.end()
+		}
+		s.now = time.Now()
+	}
+	if !s.awaitAnswers() || reply == nil {
 		return nil
 	}
+	_ = s.client.SetReadDeadline(time.Time{})
 	if time.Since(start) < block-tooSoon {
 		s.reply(reply)
 		return nil
@@ -138,10 +147,6 @@ func (s *session) handOver(read *groupRead) (wait time.Duration, answered bool) 
 				s.reply(permit)
 				return 0, true
 			}
-		}
-		if s.hasLeft() {
-			s.end()
-			return 0, true
 		}
 		if reply := s.claim(read, permit[0] != '*'); reply != nil {
 			s.reclaimed = true

@@ -141,7 +141,7 @@ func (s *session) settle() bool {
 		s.put(fenceCommand)
 	}
 	s.flush()
-	if !s.awaitAnswers(usualPatience) {
+	if !s.awaitAnswers() {
 		return false
 	}
 	s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false

@@ -58,9 +58,8 @@ type session struct {
 	replies    replyMode
 	tx         *transaction
 
-	gone        chan struct{} // closed if the client leaves while it is watched; nil if it is not
-	reclaimed   bool          // its last read got stuck entries
-	rewriteSeen time.Time     // see observeRewrite
+	reclaimed   bool      // its last read got stuck entries
+	rewriteSeen time.Time // see observeRewrite
 
 	// Reused from one command to the next:
 	last    lastCommand

@@ -65,7 +65,8 @@ func (s *session) waitOnLanes(args [][]byte, counts []int64, start time.Time) []
 		wanted = append(wanted, n)
 	}
 	wanted, timeout := wanted[:len(wanted)-1], wanted[len(wanted)-1]
-	defer s.watch()()
+	hungUp, stop := s.watch()
+	defer stop()
 
 	// A short real wait makes Redis ask its replicas for news. After that, waiting for
 	// nothing reads the count without blocking the lane.
@@ -93,7 +94,7 @@ func (s *session) waitOnLanes(args [][]byte, counts []int64, start time.Time) []
 				break
 			}
 			select {
-			case <-s.gone:
+			case <-hungUp:
 				return nil
 			case <-time.After(waitPoll):
 			}
