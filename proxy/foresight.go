@@ -13,10 +13,9 @@ type streamName struct {
 // foresight is what a guard must allow for in a transaction, since a look-up sees none of
 // the commands that are queued. The methods on transaction below take nil for none.
 type foresight struct {
-	acks      map[streamName]streams.Acks
-	writes    bool                // an XADD is queued
-	blind     string              // a queued command that makes look-ups unreliable
-	regrouped map[streamName]bool // keys that may hold a stream by then
+	acks   map[streamName]streams.Acks
+	blind  string              // a queued command that makes look-ups unreliable
+	coming map[streamName]bool // keys that may hold a stream, or more entries, by then
 }
 
 // credit notes an XACK. One with a bad ID acknowledges nothing.
@@ -49,25 +48,19 @@ func (tx *transaction) acked(stream streamName) streams.Acks {
 	return tx.acks[stream]
 }
 
-// change notes a command that may give a key other groups: by a group change, or else by
-// putting another key's value there.
-func (tx *transaction) change(stream streamName, byGroup bool) {
-	switch {
-	case tx == nil:
-	case !byGroup:
-		tx.blind = "a key was moved or copied"
-	default:
-		if tx.blind = "a group change"; tx.regrouped == nil {
-			tx.regrouped = map[streamName]bool{}
-		}
-		tx.regrouped[stream] = true
+func (tx *transaction) expect(stream streamName) {
+	if tx.coming == nil {
+		tx.coming = map[streamName]bool{}
 	}
+	tx.coming[stream] = true
 }
 
-// blindTo returns what keeps a removal from a key from being judged, or "".
-func (tx *transaction) blindTo(stream streamName, isStream bool) string {
-	if tx == nil || !isStream && !tx.regrouped[stream] {
-		return ""
+func (tx *transaction) expects(stream streamName) bool { return tx != nil && tx.coming[stream] }
+
+// change notes a command that may give a key a stream with other groups.
+func (tx *transaction) change(stream streamName, command string) {
+	if tx != nil {
+		tx.expect(stream)
+		tx.blind = command
 	}
-	return tx.blind
 }

@@ -23,8 +23,10 @@ func (s *session) judge(f *finding, l *streams.Lookup, verdict func(*rules.Strea
 
 // conclude sets f's refusal from a look-up that has been made.
 func (s *session) conclude(f *finding, l *streams.Lookup, verdict func(*rules.Stream) string) {
-	if blind := s.tx.blindTo(streamName{f.db, f.key}, l.Exists || !l.Unlikely); blind != "" {
-		f.refusal = f.rule.RefuseBlind(f.key, blind)
+	l.Growing = s.tx.expects(streamName{f.db, f.key})
+	l.Exists = l.Exists || l.Growing
+	if s.tx != nil && s.tx.blind != "" && (l.Exists || !l.Unlikely) {
+		f.refusal = f.rule.RefuseBlind(s.tx.blind)
 	} else if l.Err == nil {
 		f.refusal = verdict(&l.Stream)
 	}
@@ -76,7 +78,7 @@ func (s *session) xdel(r *resp.Request) {
 	f := s.finding(rule, r.Args[1])
 	l := streams.NewLookup(f.key, rule)
 	if l.IDs = d.IDs; rule.Guards(rules.TakesEntries) && !s.judge(f, l, func(stream *rules.Stream) string {
-		return rule.JudgeDeletion(commandName(r), &d, stream, s.tx != nil && s.tx.writes)
+		return rule.JudgeDeletion(commandName(r), &d, stream)
 	}) {
 		return
 	}

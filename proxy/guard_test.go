@@ -97,6 +97,10 @@ func TestThePromiseIsGuardedToo(t *testing.T) {
 	r.fill("s", 5)
 	assert.Equal(t, "RR.R.RRR.", outcome(r.dial(), "XDEL s 3; XDEL s 1 5; XDEL s 1 2; XDEL s 3; XDEL s 77; DEL s; EXPIRE s 9; FLUSHDB; DEL s-none"))
 
+	assert.Equal(t, "..RE", outcome(r.dial(), "MULTI; XADD s-new * f v; EXPIRE s-new 9; EXEC"))
+	r.fill("s-long", 5000)
+	assert.Less(t, len(r.seen("XRANGE", func() { assert.Equal(t, "R.", outcome(r.dial(), "XDEL s-long 4998; XDEL s-long 4997")) })), 8)
+
 	r = newRig(t, "max_len=100\nmin_age='1h'")
 	r.fillAged("s", 5, 2*time.Hour)
 	r.must("COPY s s-old")
@@ -111,6 +115,11 @@ func TestGuardsJudgeAfterTheCommandsBeforeThem(t *testing.T) {
 	c := r.dial()
 	for commands, want := range map[string]string{
 		"XDEL s 1 2; XDEL s 1; XDEL s 77; XDEL s-none 1; XDEL s 4 x; XDEL s; XDEL k 1":    "....EEE",
+		"COPY k s DB 99 REPLACE; MULTI; SELECT 99; EXEC; DEL s":                           "E...R",
+		"SET s v BOGUS; SET s v EX x; RENAME s a b; SET s v XX EX 9":                      "EEER",
+		"XACK s g 4 5 6; XGROUP SETID s g $; MULTI; XADD s * f v; DEL s; EXEC":            "....RE",
+		"MULTI; SELECT 1; FLUSHDB; SELECT 0; EXEC":                                        ".....",
+		"COPY s x; MULTI; RENAME x s3; EXPIRE s3 9; DEL s3; FLUSHDB; EXEC":                "...RRRE",
 		"XACK s g 4; XDEL s 4; XDEL s 5":                                                  "..R",
 		"MULTI; XACK s g 4 5; XDEL s 4 5; XTRIM s MINID 6; EXEC":                          ".....",
 		"MULTI; XACK s g 4 x; XDEL s 4; EXEC":                                             "..RE",
@@ -208,7 +217,7 @@ func TestClientsChangesAreAudited(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=100")
 	r.inUse()
-	r.dial().Pipeline("XDEL s 1 2 77", "XGROUP SETID s g 0", "XGROUP SETID s nobody 0", "XGROUP DESTROY s g", "DEL k s")
+	r.dial().Pipeline("XDEL s 1 2 77", "XGROUP SETID s g 0", "XGROUP SETID s nobody 0", "XGROUP DESTROY s g", "RENAMENX s k", "DEL k s")
 	assert.Equal(t, 2+7, removedIn(r.audited(audit.ClientRemove)))
 	moves := r.audited(audit.Regroup)
 	require.Len(t, moves, 2)

@@ -28,6 +28,10 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 		span := find(r.Args, s.now)
 		if span.DB == rules.AnyDB {
 			span.DB = s.database()
+		} else if s.accepted && s.server.rules.InDB(span.DB) {
+			if exists, err := s.server.redis.HasDB(context.Background(), span.DB); !exists && err == nil {
+				continue
+			}
 		}
 		for i := span.From; i < span.To; i += span.Step {
 			rule := s.server.rules.For(span.DB, r.Args[i])
@@ -56,12 +60,11 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 func (s *session) guardKeys(r *resp.Request) {
 	c := &s.last.command
 	stakes := s.stakes(r, &c.risk)
-	if len(stakes) > 0 && !s.accepted {
-		s.refuse(fenceCommand, noAuth, nil)
-		return
-	}
-	if len(stakes) > 0 && !s.judgeStakes(r, stakes) {
-		return
+	if len(stakes) > 0 {
+		strictest := stakes[max(0, slices.IndexFunc(stakes, func(st stake) bool { return !st.rule.Observe }))].rule
+		if s.unguarded(r, strictest, c.risk.FlawIn(r.Args)) || !s.judgeStakes(r, stakes) {
+			return
+		}
 	}
 	for _, st := range stakes {
 		if s.refuses(r, st.finding) {
@@ -95,7 +98,7 @@ func (s *session) judgeStakes(r *resp.Request, stakes []stake) bool {
 		s.server.redis.Look(db, lookups...)
 	}
 	for _, st := range stakes {
-		if st.lookup == nil || !st.rule.Guards(st.harm) || streams.NoSuchDB(st.lookup.Err) {
+		if st.lookup == nil || !st.rule.Guards(st.harm) {
 			continue
 		}
 		s.conclude(st.finding, st.lookup, func(stream *rules.Stream) string {
@@ -115,11 +118,15 @@ func (s *session) judgeStakes(r *resp.Request, stakes []stake) bool {
 func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 	var releases []func()
 	var events []audit.Event
+	zeroEmpties := false
 	for _, st := range stakes {
+		zeroEmpties = zeroEmpties || st.harm&rules.Stores != 0
 		st.refusal = ""
 		if st.harm&(rules.MovesGroup|rules.BringsStream) != 0 {
-			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.rule, s.flush))
-			s.tx.change(streamName{st.db, st.key}, st.harm == rules.MovesGroup)
+			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.rule, st.harm != rules.MovesGroup, s.flush))
+			if s.tx != nil && (st.harm == rules.MovesGroup || s.carriesStream(r, st.rule)) {
+				s.tx.change(streamName{st.db, st.key}, commandName(r))
+			}
 		}
 		switch {
 		case st.harm == rules.MovesGroup:
@@ -138,12 +145,24 @@ func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 		for _, release := range releases {
 			release()
 		}
+		if failed(reply) || isNil(reply) || hasPrefix(reply, "+NOKEY") || hasPrefix(reply, ":0") && !zeroEmpties {
+			return
+		}
 		for _, event := range events {
-			if !failed(reply) {
-				s.server.audit.Record(event)
-			}
+			s.server.audit.Record(event)
 		}
 	})
+}
+
+// carriesStream reports whether what a queued RENAME, COPY, MOVE or RESTORE brings may be a stream.
+func (s *session) carriesStream(r *resp.Request, rule *rules.Rule) bool {
+	source := streams.NewLookup(string(r.Args[1]), rule)
+	source.Unlikely = true
+	if rules.Has(r.Args[:1], "RESTORE", "RESTORE-ASKING") || s.tx.expects(streamName{s.tx.db, source.Key}) || !s.settle() {
+		return true
+	}
+	s.server.redis.Look(s.database(), source)
+	return source.Exists || source.Err != nil
 }
 
 func groupIn(r *resp.Request) string {
@@ -171,17 +190,14 @@ func (s *session) guardDatabases(r *resp.Request) {
 	if rule.Guards(rules.TakesDB) && s.refusesDatabases(r, reach.DBs, whole) {
 		return
 	}
-	event, swaps := s.event(audit.ClientRemove, r, whole), rules.Is(r.Args[0], "SWAPDB")
-	if event.Rule, event.Error = "", ""; swaps {
-		s.server.keeper.Distrust()
-		s.tx.change(streamName{}, true)
+	event, release := s.event(audit.ClientRemove, r, whole), func() {}
+	if event.Rule, event.Error = "", ""; rules.Is(r.Args[0], "SWAPDB") {
+		release = s.server.keeper.HoldAll(s.flush)
+		s.tx.change(streamName{}, "SWAPDB")
 	}
 	var e expectation
 	s.whenRun(&e, func(reply []byte) {
-		if swaps {
-			s.server.keeper.Distrust()
-		}
-		if !failed(reply) {
+		if release(); !failed(reply) {
 			s.server.audit.Record(event)
 		}
 	})
@@ -190,8 +206,8 @@ func (s *session) guardDatabases(r *resp.Request) {
 
 // refusesDatabases looks at every governed stream in dbs, until one is reason to refuse r.
 func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (refused bool) {
-	if blind := s.tx.blindTo(streamName{}, true); blind != "" {
-		whole.refusal = whole.rule.RefuseBlind("the database", blind)
+	if s.tx != nil && s.tx.blind != "" && len(s.tx.coming) > 0 {
+		whole.refusal = whole.rule.RefuseBlind(s.tx.blind)
 		return s.refuses(r, whole)
 	}
 	err := s.server.redis.EachStream(context.Background(), s.server.rules, dbs, nil, func(db int, keys []string) bool {

@@ -24,12 +24,7 @@ const (
 	mostLanes = 16
 	// laneRetry is how long a client stays on its own after a lane would not open for it.
 	laneRetry = 30 * time.Second
-	// keepAliveEvery is under Redis's shortest idle timeout.
-	keepAliveEvery = 500 * time.Millisecond
 )
-
-// keepAlive is an empty request. Redis does not answer it, but counts it as activity.
-var keepAlive = []byte("\r\n")
 
 // An identity is all the connection state that commands on a lane depend on.
 type identity struct {
@@ -130,7 +125,7 @@ func exchange(conn *socket, command ...string) error {
 
 // tend keeps Redis's idle timeout off a lane, and closes the lane once it has no members.
 func (ls *lanes) tend(l *lane) {
-	tick := time.NewTicker(keepAliveEvery)
+	tick := time.NewTicker(streams.KeepAliveEvery)
 	defer tick.Stop()
 	for {
 		select {
@@ -143,7 +138,7 @@ func (ls *lanes) tend(l *lane) {
 			l.conn.close()
 			return
 		}
-		l.submit(keepAlive, nil)
+		l.submit(streams.KeepAlive, nil)
 	}
 }
 

@@ -188,7 +188,8 @@ func TestProtectedModeTurnsRemoteClientsAway(t *testing.T) {
 func TestRedisRefusingAConnectionIsPassedOn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=10")
-	require.NoError(t, r.redis.ConfigSet(t.Context(), "maxclients", "2").Err())
+	eventually(t, "the proxy watches Redis", func() bool { return strings.Count(r.redis.ClientList(t.Context()).Val(), "\n") == 2 })
+	require.NoError(t, r.redis.ConfigSet(t.Context(), "maxclients", "3").Err())
 	var first *redistest.Conn
 	eventually(t, "one client gets in, though no lane can", func() bool {
 		first = r.dial()

@@ -103,6 +103,8 @@ func (s *session) refuse(substitute []byte, message string, event *audit.Event) 
 	}})
 	if s.tx != nil {
 		s.send(private, fenceCommand, expectation{muted: true}) // makes EXEC abort
+		s.tx.doomed = true
+		s.tx.release(s.server.keeper)
 	}
 }
 

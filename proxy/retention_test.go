@@ -105,6 +105,43 @@ func TestASweepNoticesAGroupCreatedAroundTheProxy(t *testing.T) {
 	assert.Equal(t, 1100, r.length("s"))
 }
 
+func TestNoLeaseOutlivesRedis(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=100")
+	r.fill("s", 3000)
+	r.must("XGROUP CREATE s g 0", "COPY s s2", "SAVE", "FLUSHDB")
+	r.sweep()
+	r.produce("s", 2)
+	require.NoError(t, r.redis.Restart())
+	eventually(t, "the snapshot is loaded", func() bool { return r.direct().Do("XLEN s") == ":3000\r\n" })
+	assert.Equal(t, ".R", outcome(r.dial(), "XADD s * f v; DEL s2"))
+	assert.Equal(t, 3001, r.length("s"))
+}
+
+func TestAnOldStreamThatIsRenamedIntoARuleHasItsCutDeferred(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=100")
+	r.fill("old", 30_000)
+	r.sweep()
+	r.dial().Do("RENAME old s")
+	assert.True(t, r.sweep()[0].Deferred)
+}
+
+func TestATTLThatWasAlreadySetIsReported(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=100")
+	r.dial().Pipeline("XADD s * f v", "EXPIRE s 1000", "XGROUP CREATE s g 0")
+	assert.Contains(t, r.sweep()[0].Note, "PERSIST")
+}
+
+func TestAnAgeLimitFetchesNoEntryThatIsNotPastIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_age='1h'\nmin_age='1ms'")
+	r.must("XADD s * f "+strings.Repeat("v", 1<<20), "CONFIG RESETSTAT")
+	r.sweep()
+	assert.Regexp(t, `^\d{1,5}$`, r.redis.InfoMap(t.Context(), "stats").Item("Stats", "total_net_output_bytes"))
+}
+
 func TestOptingOutOfProtection(t *testing.T) {
 	t.Parallel()
 	for _, rule := range []string{"unacked='drop'", "ignore_groups=['debug-*']"} {
@@ -123,10 +160,10 @@ func TestAFullStreamRefusesWritesUntilRoomIsMade(t *testing.T) {
 	r := newRig(t, "max_len=100\nmax_backlog=500")
 	r.must("XGROUP CREATE s stuck 0 MKSTREAM")
 	c := r.dial()
-	for range 600 {
-		require.Equal(t, byte('$'), c.Do("XADD s * f v")[0])
+	for i := range 600 {
+		require.Equal(t, byte('$'), c.Do(fmt.Sprint("XADD s ", 7+i, " f v"))[0])
 	}
-	assert.Equal(t, "-STREAMFULL rule r: the backlog is at max_backlog, and group stuck still needs entries from 0-1 on; "+
+	assert.Equal(t, "-STREAMFULL rule r: the backlog is at max_backlog, and group stuck still needs entries from 7-0 on; "+
 		"let it catch up, or free the stream with: streamguard release s stuck\r\n", c.Do("XADD s * f v"))
 	assert.Contains(t, c.Pipeline("MULTI", "SET k v", "XADD s * f v", "EXEC")[3], "EXECABORT")
 	assert.Equal(t, 600, r.length("s"))
@@ -165,6 +202,47 @@ func TestOnlyWhatIsPastTheAgeLimitIsBacklog(t *testing.T) {
 	r.sweep()
 	r.produce("s-healthy", 10_000)
 	assert.Contains(t, r.dial().Do("XADD s-full * f v"), "-STREAMFULL")
+}
+
+func TestWritesBehindABlockedCommandCountTowardTheBacklog(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=100\nmax_backlog=1000")
+	r.must("XGROUP CREATE s stuck 0 MKSTREAM")
+	r.dial().Pipeline(append([]string{"BLPOP l 0.5"}, repeat(5000, "XADD s * f v")...)...)
+	assert.LessOrEqual(t, r.length("s"), 2100)
+}
+
+func TestAnOpenTransactionDoesNotFillAStreamForOthers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=100\nmax_backlog=1000")
+	r.must("XGROUP CREATE s stuck 0 MKSTREAM")
+	for _, key := range []string{"s", "s-without-groups"} {
+		write := "XADD " + key + " * f v"
+		r.dial().Pipeline(append([]string{"MULTI"}, repeat(5000, write)...)...)
+		c := r.dial()
+		assert.Equal(t, "...", outcome(c, "MULTI; "+write+"; EXEC"), key)
+		assert.Less(t, len(r.seen("XLEN", func() { c.Pipeline(repeat(200, write)...) })), 50, key)
+	}
+}
+
+func TestEntriesDeletedBehindAStuckOneAreNoBacklog(t *testing.T) {
+	t.Parallel()
+	for _, whenFull := range []string{"reject", "drop"} {
+		r := newRig(t, "max_age='1h'\nmax_backlog=31000\nwhen_full='"+whenFull+"'")
+		r.fillAged("s", 30_000, 3*time.Hour)
+		r.must("XGROUP CREATE s stuck 0")
+		r.sweep()
+		var deleted []string
+		for _, entry := range r.redis.XRange(t.Context(), "s", "-", "+").Val()[3000:28_000] {
+			deleted = append(deleted, entry.ID)
+		}
+		r.must("XDEL s " + strings.Join(deleted, " "))
+		r.fillAged("s", 3000, 2*time.Hour)
+		r.fillAged("s", 40_000, 30*time.Minute)
+		r.sweep()
+		r.produce("s", 1)
+		assert.Equal(t, 48_001, r.length("s"), whenFull)
+	}
 }
 
 func TestWhenFullDropLosesTheOldestAndAuditsIt(t *testing.T) {
@@ -258,9 +336,11 @@ func TestAFailedLookUpStopsRemovalsAndNotWrites(t *testing.T) {
 
 func TestAMistypedLimitWipesOutNoHistory(t *testing.T) {
 	t.Parallel()
-	for _, rule := range []string{"max_len=100", "max_len=100\nunacked='drop'", "max_age='1s'", "max_bytes='1kB'"} {
+	for _, rule := range []string{"max_len=100", "max_len=100\nunacked='drop'", "max_age='1s'", "max_bytes='1kB'", "max_len=1\nmax_backlog=10\nwhen_full='drop'"} {
 		r := newRig(t, rule)
-		r.fillAged("s", 50_000, time.Hour)
+		if r.fillAged("s", 50_000, time.Hour); r.config.Rules[0].DropWhenFull {
+			r.must("XGROUP CREATE s g 0")
+		}
 		r.produce("s", 1)
 		assert.True(t, r.sweep()[0].Deferred, rule)
 		r.produce("s", 1000)

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bytes"
+
+	"streamguard/internal/streams"
 )
 
 // A route is where a command may go.
@@ -100,9 +102,9 @@ func (s *session) touchOwn() {
 	case s.via == s.own:
 		s.ownUsed = s.now
 		s.own.conn.awaitRoom(mostUnsent)
-	case s.now.Sub(s.ownUsed) >= keepAliveEvery:
+	case s.now.Sub(s.ownUsed) >= streams.KeepAliveEvery:
 		s.ownUsed = s.now
-		s.own.submit(keepAlive, nil)
+		s.own.submit(streams.KeepAlive, nil)
 	}
 }
 

@@ -70,7 +70,7 @@ type session struct {
 
 func newSession(server *Server, client *socket) *session {
 	s := &session{server: server, client: client, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	s.write.Own, s.write.Pause = &s.options.Trim, s.beforeLookUp
+	s.write.Own, s.write.Pause = &s.options.Trim, s.pause
 	return s
 }
 

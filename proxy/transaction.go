@@ -18,6 +18,7 @@ import (
 type transaction struct {
 	refused   atomic.Bool // MULTI failed, so the commands since have run one by one
 	confirmed bool
+	doomed    bool // the proxy has refused one of its commands
 
 	db int // where the next queued command will run
 	foresight
@@ -56,11 +57,17 @@ func (tx *transaction) await(position int, f func(reply []byte)) {
 	tx.waiting[position] = f
 }
 
-// finish is called once, with the replies of the commands that ran.
-func (tx *transaction) finish(keeper *streams.Keeper, replies [][]byte) {
+// release hands back the tickets, once their writes have run or never will.
+func (tx *transaction) release(keeper *streams.Keeper) {
 	for i := range tx.tickets {
 		keeper.Answered(&tx.tickets[i], rules.Trim{})
 	}
+	tx.tickets = nil
+}
+
+// finish is called once, with the replies of the commands that ran.
+func (tx *transaction) finish(keeper *streams.Keeper, replies [][]byte) {
+	tx.release(keeper)
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	tx.over = true

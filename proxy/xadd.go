@@ -48,11 +48,11 @@ func (s *session) xadd(r *resp.Request) {
 	switch {
 	case rule.Unmet(&o.Trim, &w.Trim):
 		s.wish(&e, o.Trim)
-	case s.tx != nil && e.ticket.Valid():
+	case s.tx != nil && !s.tx.doomed && e.ticket.Valid():
 		s.tx.hold(&e.ticket)
 	}
-	if s.tx != nil {
-		s.tx.writes = true
+	if s.tx != nil && !s.tx.coming[streamName{w.DB, string(r.Args[1])}] {
+		s.tx.expect(streamName{w.DB, string(r.Args[1])})
 	}
 	if s.expect(&e); rule.Observe {
 		s.observeRewrite(r, rule)
@@ -120,16 +120,21 @@ func (c *clause) set(trim *rules.Trim) {
 	}
 }
 
-// lookAhead bounds how many commands beforeLookUp reads ahead.
+// lookAhead bounds how many commands expectWrites reads ahead.
 const lookAhead = 100
 
-// beforeLookUp runs when a write is about to wait. If that is for a stream's first
-// look-up, the pipeline's later streams may need theirs too, and can share the round trip.
-func (s *session) beforeLookUp(first bool) {
-	s.flush()
-	if !first {
-		return
+// pause runs when a write is about to wait for the keeper.
+func (s *session) pause(why streams.Wait) {
+	switch s.flush(); {
+	case why == streams.ForRoom && s.mayBlock:
+		s.settle()
+	case why == streams.ForFirstLookUp:
+		s.expectWrites()
 	}
+}
+
+// expectWrites lets the first look-ups of a pipeline's later streams share a round trip.
+func (s *session) expectWrites() {
 	ahead := s.in.Ahead()
 	for range lookAhead {
 		r, _ := ahead.Next()

@@ -1,5 +1,10 @@
 package rules
 
+import (
+	"cmp"
+	"slices"
+)
+
 // defaultBacklog is max_backlog where the config gives none.
 var defaultBacklog = Amount{Entries: 1_000_000, Bytes: 1 << 30}
 
@@ -10,6 +15,29 @@ const (
 	leastSlack = 500
 )
 
+// backlogLimit returns max_backlog, and how many of this stream's entries that is.
+func (v *view) backlogLimit() (bound Amount, entries int64) {
+	bound = cmp.Or(v.MaxBacklog, defaultBacklog)
+	return bound, max(1, min(bound.Entries, bound.Bytes/v.entrySize()))
+}
+
+// Harsh reports whether p refuses writes or loses entries, which it must not do on a
+// backlog that was overcounted.
+func (p *Plan) Harsh() bool {
+	return p.Permit.Full || slices.ContainsFunc(p.Cuts, func(c Cut) bool { return c.Loss })
+}
+
+// Discount allows for a backlog that may be n entries smaller than counted. It reports
+// false if that is so many that it must be counted afresh.
+func (p *Plan) Discount(n int64) bool {
+	for i := range p.Cuts {
+		if c := &p.Cuts[i]; c.Loss {
+			c.Keep += n
+		}
+	}
+	return n <= p.Permit.Len/100
+}
+
 // boundBacklog adds to p what keeps the backlog within max_backlog.
 func (v *view) boundBacklog(p *Plan, keep int64, met bool) {
 	permit := &p.Permit
@@ -17,11 +45,8 @@ func (v *view) boundBacklog(p *Plan, keep int64, met bool) {
 	if v.DropUnacked {
 		return
 	}
-	bound, size := v.MaxBacklog, v.entrySize()
-	if bound == (Amount{}) {
-		bound = defaultBacklog
-	}
-	limit := max(1, min(bound.Entries, bound.Bytes/size))
+	bound, limit := v.backlogLimit()
+	size := v.entrySize()
 	removable, backlog := v.backlog(keep, limit)
 
 	if v.MaxBacklog == (Amount{}) && 2*backlog > limit {
@@ -34,8 +59,9 @@ func (v *view) boundBacklog(p *Plan, keep int64, met bool) {
 		p.History.Allowance = 0
 	}
 
-	if v.pinned {
-		floor := v.floor
+	if floor := v.floor; backlog >= limit {
+		permit.Floor = v.pin()
+	} else if v.pinned {
 		permit.Floor = &floor
 	}
 	permit.Full = backlog >= limit && !v.DropWhenFull

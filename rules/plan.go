@@ -70,7 +70,7 @@ type Plan struct {
 	Cuts    []Cut
 	Permit  Permit
 	History History
-	Doubt   string // why a limit cannot be applied
+	Doubt   string // why the stream cannot be held to its rule
 }
 
 // Plan decides what may go from s and what writes may follow. loaded is when the rule
@@ -78,6 +78,9 @@ type Plan struct {
 func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	v := r.view(s)
 	p := Plan{History: h, Doubt: v.doubt}
+	if p.Doubt == "" && s.Expires && r.Guards(SetsExpiry) && (v.pinned || r.promises()) {
+		p.Doubt = "the stream has a TTL, which will take its protected entries; remove it with PERSIST"
+	}
 	if !h.Met || s.Len < h.Kept {
 		p.History.Kept = 0
 		if v.drastic() && (h.Kept > 0 || v.predates(loaded)) {
@@ -114,7 +117,19 @@ func (v *view) drastic() bool {
 	if v.Len <= drasticCut {
 		return false
 	}
-	removable, _ := v.excess(v.MinLen)
+	removable, backlog := v.excess(v.MinLen)
+	// One stuck entry holds all later ones only until it is acknowledged.
+	read, held := End, int64(0)
+	for _, g := range v.Groups {
+		if v.Protects(g.Name) {
+			read, held = older(read, g.Delivered.Next()), held+g.Held
+		}
+	}
+	past := removable + backlog
+	removable = max(removable, v.count(read, past)-held)
+	if _, limit := v.backlogLimit(); v.DropWhenFull && v.MaxBacklog != (Amount{}) {
+		removable = max(removable, past-limit)
+	}
 	return removable > max(drasticCut, v.Len/2)
 }
 

@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Guards reports whether the rule can refuse a command for the harm.
@@ -19,8 +20,8 @@ func (r *Rule) Guards(harm Harm) bool {
 }
 
 // RefuseBlind words the refusal of a removal that follows the named command in a transaction.
-func (r *Rule) RefuseBlind(key, after string) string {
-	return r.Refuse("what this would remove from %s cannot be checked after %s in the same transaction; send it separately", Quote(key), after)
+func (r *Rule) RefuseBlind(after string) string {
+	return r.Refuse("what this would remove cannot be checked after %s in the same transaction; send it separately", after)
 }
 
 // RefuseUnchecked words the refusal of a removal whose look-up failed.
@@ -34,11 +35,17 @@ func (r *Rule) RefuseTersely(command string) string {
 }
 
 // operate returns the streamguard command that applies a verb to a stream.
-func operate(verb string, db int, key string) string {
+func operate(verb string, db int, words ...string) string {
 	if db != 0 {
 		verb += fmt.Sprint(" --db ", db)
 	}
-	return "streamguard " + verb + " " + Quote(key)
+	if slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "-") }) {
+		verb += " --"
+	}
+	for _, word := range words {
+		verb += " " + Quote(word)
+	}
+	return "streamguard " + verb
 }
 
 // JudgeKey returns the refusal of a command that does harm to a whole key, or "".
@@ -69,11 +76,11 @@ func unfinishedBy(g *Group) string {
 
 // keeperOfAny says what protects some entry of the stream, or returns "".
 func (v *view) keeperOfAny() string {
-	if v.Len == 0 {
+	if v.Len == 0 && !v.Growing {
 		return ""
 	}
 	for i := range v.Groups {
-		if g := &v.Groups[i]; v.Protects(g.Name) && v.needsAny(g) {
+		if g := &v.Groups[i]; v.Protects(g.Name) && (v.Growing || v.needsAny(g)) {
 			return unfinishedBy(g)
 		}
 	}
@@ -81,7 +88,7 @@ func (v *view) keeperOfAny() string {
 		return "min_len promises"
 	}
 	if v.MinAge > 0 {
-		if _, young := v.From(v.promised); young {
+		if _, young := v.From(v.promised); young || v.Growing {
 			return "min_age promises"
 		}
 	}
@@ -144,8 +151,7 @@ func ParseDeletion(args [][]byte) (d Deletion) {
 }
 
 // JudgeDeletion returns the refusal of d, or "". The look-up must have been given d.IDs.
-// With writesQueued, an entry that is not there yet may be by the time d runs.
-func (r *Rule) JudgeDeletion(command string, d *Deletion, s *Stream, writesQueued bool) string {
+func (r *Rule) JudgeDeletion(command string, d *Deletion, s *Stream) string {
 	if !r.Guards(TakesEntries) {
 		return ""
 	}
@@ -158,19 +164,28 @@ func (r *Rule) JudgeDeletion(command string, d *Deletion, s *Stream, writesQueue
 			keeper = "min_age promises"
 		}
 		if keeper == "" && !beyondMinLen {
-			if beyondMinLen = v.count(id.Next(), v.Len-v.MinLen+1) <= v.Len-v.MinLen; !beyondMinLen {
+			if beyondMinLen = v.beyondMinLen(id); !beyondMinLen {
 				keeper = "min_len promises"
 			}
 		}
 		if keeper == "" {
 			continue
 		}
-		if entry, found := v.From(id); found && entry == id || !found && writesQueued {
-			return r.Refuse("%s would remove entry %s, which %s; wait until it is no longer needed, or remove it on purpose with: %s %[2]s",
-				command, id, keeper, operate("purge", s.DB, s.Key))
+		if entry, found := v.From(id); found && entry == id || !found && s.Growing {
+			return r.Refuse("%s would remove entry %s, which %s; wait until it is no longer needed, or remove it on purpose with: %s",
+				command, id, keeper, operate("purge", s.DB, s.Key, id.String()))
 		}
 	}
 	return ""
+}
+
+// beyondMinLen reports whether at least min_len entries are newer than id. It reads at most
+// about that many from either side.
+func (v *view) beyondMinLen(id ID) bool {
+	if upTo := v.count(id.Next(), v.MinLen+1); upTo <= v.MinLen {
+		return v.Len-upTo >= v.MinLen
+	}
+	return v.CountFrom(id.Next(), v.MinLen) == v.MinLen
 }
 
 func (v *view) groupNeeding(id ID, d *Deletion) string {

@@ -13,6 +13,7 @@ type Harm uint16
 // The harms.
 const (
 	TakesKey     Harm = 1 << iota // removes or overwrites the key
+	Stores                        // with TakesKey: also when it replies 0
 	SetsExpiry                    // removes it later
 	BringsStream                  // may put a stream there, with its groups
 	BringsExpiry                  // puts a stream there that will expire
@@ -36,9 +37,44 @@ type Risk struct {
 	Spans []Finder
 	// Parsed is set in place of Spans for a command with a grammar and a verdict of its own.
 	Parsed Harm
+	// odd returns the index of a word that no server takes, or 0.
+	odd func(args [][]byte) int
 }
 
 func keys(least int, spans ...Finder) Risk { return Risk{Least: least, Spans: spans} }
+
+// exactly is keys, for a command that takes no further word.
+func exactly(words int, spans ...Finder) Risk {
+	return Risk{Least: words, Spans: spans, odd: func(args [][]byte) int {
+		if len(args) > words {
+			return words
+		}
+		return 0
+	}}
+}
+
+// FlawIn returns what is plainly wrong with a command.
+func (r *Risk) FlawIn(args [][]byte) Flaw {
+	if r.odd == nil {
+		return Flaw{}
+	}
+	i := r.odd(args)
+	return Flaw{i > 0, i}
+}
+
+func oddSetOption(args [][]byte) int {
+	for i := 3; i < len(args); i++ {
+		if Has(args[i:i+1], "EX", "PX", "EXAT", "PXAT") && i+1 < len(args) {
+			i++
+			if _, ok := ParseInt(args[i]); !ok {
+				return i
+			}
+		} else if !Has(args[i:i+1], "XX", "KEEPTTL") {
+			return i
+		}
+	}
+	return 0
+}
 
 // A Finder returns a span of a command that has at least Risk.Least words.
 type Finder func(args [][]byte, now time.Time) Span
@@ -57,8 +93,8 @@ var risks = map[string]Risk{
 
 	"DEL UNLINK": keys(2, each(1, 1)),
 	"DELEX":      keys(2, at(1, TakesKey).unless(2, "IFEQ", "IFNE", "IFDEQ", "IFDNE")),
-	"RENAME":     keys(3, at(1, TakesKey), at(2, TakesKey|BringsStream)),
-	"RENAMENX":   keys(3, at(1, TakesKey), at(2, BringsStream)),
+	"RENAME":     exactly(3, at(1, TakesKey), at(2, TakesKey|BringsStream)),
+	"RENAMENX":   exactly(3, at(1, TakesKey), at(2, BringsStream)),
 	"MOVE":       keys(3, at(1, TakesKey), moveTarget),
 	"COPY":       keys(3, copyTarget),
 	"MIGRATE":    keys(6, migrated),
@@ -71,14 +107,14 @@ var risks = map[string]Risk{
 	"EXPIREAT":       keys(3, expiry(time.Time.Unix)),
 	"PEXPIREAT":      keys(3, expiry(time.Time.UnixMilli)),
 
-	"SET":          keys(3, at(1, TakesKey).unless(3, "NX", "GET", "IFEQ", "IFNE", "IFDEQ", "IFDNE")),
-	"SETEX PSETEX": keys(4, at(1, TakesKey)),
+	"SET":          {Least: 3, odd: oddSetOption, Spans: []Finder{at(1, TakesKey).unless(3, "NX", "GET", "IFEQ", "IFNE", "IFDEQ", "IFDNE")}},
+	"SETEX PSETEX": exactly(4, at(1, TakesKey)),
 	"MSET":         keys(3, each(1, 2)),
 	"MSETEX":       keys(4, counted),
-	"BITOP":        keys(4, at(2, TakesKey)),
+	"BITOP":        keys(4, at(2, TakesKey|Stores)),
 
-	"SUNIONSTORE SINTERSTORE SDIFFSTORE":                            keys(3, at(1, TakesKey)),
-	"ZUNIONSTORE ZINTERSTORE ZDIFFSTORE ZRANGESTORE GEOSEARCHSTORE": keys(4, at(1, TakesKey)),
+	"SUNIONSTORE SINTERSTORE SDIFFSTORE":                            keys(3, at(1, TakesKey|Stores)),
+	"ZUNIONSTORE ZINTERSTORE ZDIFFSTORE ZRANGESTORE GEOSEARCHSTORE": keys(4, at(1, TakesKey|Stores)),
 	"SORT GEORADIUS GEORADIUSBYMEMBER":                              keys(4, stored),
 
 	// These fail on a stream, or leave its entries as they are.
@@ -198,7 +234,9 @@ var streamPayloads = []byte{15, 19, 21, 26, 27}
 
 func restored(args [][]byte, _ time.Time) Span {
 	s := replaced(1, args[4:])
-	if ttl, _ := ParseInt(args[2]); ttl > 0 && len(args[3]) > 0 && bytes.IndexByte(streamPayloads, args[3][0]) >= 0 {
+	if len(args[3]) == 0 || bytes.IndexByte(streamPayloads, args[3][0]) < 0 {
+		s.Harm &^= BringsStream
+	} else if ttl, _ := ParseInt(args[2]); ttl > 0 {
 		s.Harm |= BringsExpiry
 	}
 	return s
@@ -231,7 +269,7 @@ func counted(args [][]byte, _ time.Time) Span {
 // stored covers all from the first STORE's argument to the last's, since any of those
 // words may itself be another option's argument.
 func stored(args [][]byte, _ time.Time) Span {
-	s := Span{Harm: TakesKey, Step: 1, DB: AnyDB}
+	s := Span{Harm: TakesKey | Stores, Step: 1, DB: AnyDB}
 	for i, word := range args[:len(args)-1] {
 		if i > 1 && (Is(word, "STORE") || Is(word, "STOREDIST")) {
 			if s.To = i + 2; s.From == 0 {

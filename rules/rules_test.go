@@ -19,6 +19,7 @@ func ago(d time.Duration) ID { return idAt(now.Add(-d)) }
 func perMinute(n int64, groups ...Group) *Stream {
 	id := func(i int64) ID { return ago(time.Duration(n-i) * time.Minute) }
 	return &Stream{Key: "s", Len: n, Bytes: 100 * n, First: id(0), Groups: groups, Now: now,
+		From: func(id ID) (ID, bool) { return id, true },
 		Walk: func(before ID, most int64) (count int64, last ID) {
 			for ; count < min(n, most) && id(count).Before(before); count++ {
 				last = id(count)
@@ -120,7 +121,9 @@ func TestWhichCutsAreDeferred(t *testing.T) {
 	assert.EqualValues(t, 40_000, kept(Rule{MaxBytes: 1000}, perMinute(40_000), History{}, now))
 	assert.Zero(t, kept(rule, perMinute(40_000), History{Met: true}, now), "met before")
 	assert.Zero(t, kept(rule, perMinute(40_000), History{}, now.AddDate(-1, 0, 0)), "newer than the rule")
-	assert.Zero(t, kept(rule, perMinute(40_000, Group{Name: "g", Needs: ID{Seq: 1}}), History{}, now), "a group holds it")
+	assert.Zero(t, kept(rule, perMinute(40_000, Group{Name: "g", Needs: ID{Seq: 1}}), History{}, now), "a group has yet to read it")
+	assert.Zero(t, kept(rule, perMinute(40_000, Group{Needs: ID{Seq: 1}, Delivered: ago(0), Held: 40_000}), History{}, now), "or to acknowledge it")
+	assert.EqualValues(t, 40_000, kept(rule, perMinute(40_000, Group{Needs: ID{Seq: 1}, Delivered: ago(0), Held: 1}), History{}, now), "one stuck entry")
 	assert.EqualValues(t, 40_000, kept(rule, perMinute(40_050), History{Met: true, Kept: 40_000}, now))
 	assert.Zero(t, kept(rule, perMinute(150), History{Met: true, Kept: 40_000}, now), "the cut was made")
 }

@@ -7,13 +7,15 @@ import (
 
 // A Stream is what a look-up found. A missing key is an empty stream.
 type Stream struct {
-	DB     int
-	Key    string
-	Exists bool
-	Len    int64
-	Bytes  int64 // known if the rule has max_bytes or the stream has groups
-	First  ID    // the oldest entry; known if the rule uses age
-	Groups []Group
+	DB      int
+	Key     string
+	Exists  bool
+	Expires bool // it has a TTL; known if it can have protected entries
+	Growing bool // entries will be added before the verdict takes effect
+	Len     int64
+	Bytes   int64 // known if the rule has max_bytes or the stream has groups
+	First   ID    // no entry is older; if the rule uses age, see Horizon
+	Groups  []Group
 
 	Now  time.Time     // by Redis's clock
 	Skew time.Duration // how far the proxy's clock is from it
@@ -24,6 +26,8 @@ type Stream struct {
 	// Walk counts the entries older than before, up to most of them, and returns the
 	// ID of the last one counted. Redis has no such command, so it reads them.
 	Walk func(before ID, most int64) (n int64, last ID)
+	// CountFrom counts the entries that are no older than id, up to most of them.
+	CountFrom func(id ID, most int64) int64
 	// From returns the oldest entry that is no older than id.
 	From func(id ID) (entry ID, found bool)
 	// PendingFrom is From for what is pending in a group: with one consumer, or for "" any.
@@ -35,6 +39,7 @@ type Group struct {
 	Name  string
 	Needs ID
 
+	Held      int64       // how many entries are pending
 	Delivered ID          // it has read up to here
 	Pending   map[ID]bool // of the IDs that the look-up was given
 }
@@ -45,6 +50,16 @@ const (
 	// firstTimestamp, in September 2001, parts Unix milliseconds from counters and seconds.
 	firstTimestamp = 1e12
 )
+
+// Horizon tells a look-up what to find out for a rule that uses age. If an entry is older
+// than past, or any is newer than future, Stream.First must be the oldest entry. Otherwise
+// it is past, and no entry need be fetched, which matters where they are large.
+func (r *Rule) Horizon(now time.Time) (past, future ID) {
+	if past = (ID{Ms: firstTimestamp}); r.MaxAge > 0 && past.Before(idAt(now.Add(-r.MaxAge))) {
+		past = idAt(now.Add(-r.MaxAge))
+	}
+	return past, idAt(now.AddDate(1, 0, 0))
+}
 
 // A view is a stream as one rule sees it.
 type view struct {
@@ -65,11 +80,11 @@ func (r *Rule) view(s *Stream) view {
 			v.pinned, v.floor = true, g
 		}
 	}
-	switch {
+	switch _, future := r.Horizon(s.Now); {
 	case !r.UsesAge():
 	case v.skewed():
 		v.doubt = fmt.Sprintf("the clocks of Redis and streamguard differ by %s, so the age of entries is unknown", s.Skew.Abs().Round(time.Second))
-	case s.Len > 0 && (s.First.Ms < firstTimestamp || idAt(s.Now.AddDate(1, 0, 0)).Before(s.First)):
+	case s.Len > 0 && (s.First.Ms < firstTimestamp || future.Before(s.First)):
 		v.doubt = "the stream's IDs are not timestamps, so the age of entries is unknown"
 	}
 	if r.MaxAge > 0 && v.doubt == "" {
@@ -84,6 +99,15 @@ func (r *Rule) view(s *Stream) view {
 }
 
 func (v *view) skewed() bool { return v.UsesAge() && v.Skew.Abs() > maxSkew }
+
+// pin returns the group at the floor, with the entry that it needs, for a message.
+func (v *view) pin() *Group {
+	g := v.floor
+	if entry, found := v.From(g.Needs); found && g.Delivered.Before(g.Needs) {
+		g.Needs = entry
+	}
+	return &g
+}
 
 // entrySize is the mean size of an entry, and at least 1.
 func (v *view) entrySize() int64 { return max(1, v.Bytes/max(1, v.Len)) }

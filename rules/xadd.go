@@ -118,6 +118,6 @@ func (p *Permit) Fills(since Amount) bool {
 // RefuseFull words the refusal of an XADD to a stream that floor has filled.
 func (r *Rule) RefuseFull(db int, key string, floor *Group) string {
 	return fmt.Sprintf("STREAMFULL rule %s: the backlog is at max_backlog, and group %s still needs entries from %s on; "+
-		"let it catch up, or free the stream with: %s %[2]s",
-		Quote(r.Name), Quote(floor.Name), floor.Needs, operate("release", db, key))
+		"let it catch up, or free the stream with: %s",
+		Quote(r.Name), Quote(floor.Name), floor.Needs, operate("release", db, key, floor.Name))
 }

@@ -120,7 +120,7 @@ func (v *view) obstacle(n int64, last ID) string {
 	inside := !v.AllowTrim && v.Len-n < v.fits() && !last.Before(v.expired)
 	switch {
 	case v.pinned && !last.Before(v.floor.Needs):
-		return v.Refuse("XTRIM would remove entries that %s; trim no further than MINID %s", unfinishedBy(&v.floor), v.floor.Needs)
+		return v.Refuse("XTRIM would remove entries that %s; trim no further than MINID %s", unfinishedBy(&v.floor), v.pin().Needs)
 	case v.Len-n < v.MinLen:
 		return v.Refuse("XTRIM would leave %d entries, fewer than min_len promises; leave at least %d", v.Len-n, v.MinLen)
 	case v.doubt != "" && (inside || v.MinAge > 0):

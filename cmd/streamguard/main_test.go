@@ -195,7 +195,10 @@ func TestReleaseFreesAFullStreamAndTheGroupCarriesOn(t *testing.T) {
 	assert.Contains(t, s.verb(0, advice), "1400 unread entries would be skipped, 1500 pending entries would be acknowledged")
 	assert.Contains(t, c.Do("XADD s * f v"), "-STREAMFULL")
 	assert.Contains(t, s.verb(0, "release s g --before 11 --yes --json"), `"skipped":0,"acknowledged":10,`)
+	s.redis.ConfigSet(t.Context(), "maxmemory", "1") // when it is needed most
 	s.verb(0, advice+" --yes")
+	s.verb(0, "purge s 3000 --yes")
+	s.redis.ConfigSet(t.Context(), "maxmemory", "0")
 	redistest.Eventually(t, "writes resume", func() bool { return c.Do("XADD s * f v")[0] == '$' })
 	assert.Contains(t, c.Do("XREADGROUP GROUP g c COUNT 1 STREAMS s >"), "2901-0")
 	assert.Contains(t, s.audit(), `"entries":2890`)

@@ -61,7 +61,9 @@ func (a *app) run(ctx context.Context) error {
 	background.Go(func() { a.keeper.Run(keeping) })
 	background.Go(func() { a.sweeper().Run(keeping, a.config.SweepInterval) })
 
-	slog.Info("streamguard is running", started...)
+	if slog.Info("streamguard is running", started...); len(a.config.Rules) == 0 {
+		slog.Warn("the config has no [[rule]], so no stream is governed")
+	}
 	context.AfterFunc(ctx, func() { _ = clients.Close() })
 	return proxy.NewServer(a.config, a.redis, a.keeper, a.reclaimer, a.audit).Serve(clients)
 }

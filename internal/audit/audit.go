@@ -205,7 +205,18 @@ func (l *Log) flush() error {
 	return err
 }
 
+// rotated reports whether the open file is no longer the one at the path.
+func (l *Log) rotated() bool {
+	open, _ := l.file.Stat()
+	named, _ := os.Stat(l.path)
+	return open == nil || named == nil || !os.SameFile(open, named)
+}
+
 func (l *Log) write() (err error) {
+	if l.file != nil && l.path != "" && l.rotated() {
+		_ = l.file.Close()
+		l.file, l.written = nil, time.Time{}
+	}
 	if l.file == nil && l.path == "" {
 		l.file = os.Stderr
 	} else if l.file == nil {

@@ -68,3 +68,11 @@ func TestLinesWaitUntilTheFileCanBeWritten(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(data), `"key":"held"`)
 }
+
+func TestARotatedFileIsReplaced(t *testing.T) {
+	lines := written(t, func(l *Log) {
+		require.NoError(t, os.Rename(l.path, l.path+".1"))
+		l.Record(Event{Action: Refuse, Key: "after"})
+	})
+	assert.Contains(t, lines[0], "after")
+}

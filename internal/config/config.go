@@ -205,8 +205,10 @@ func (r *reader) syntax(err error) Mistake {
 	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example; {
 	case strings.Contains(m.Problem, "escape"):
 		m.Problem += "; put text that has a backslash in single quotes"
+	case strings.Contains(m.Problem, "already been defined"):
+		m.Problem += " Keep one of them, or start the second rule with [[rule]]"
 	case example != "":
-		m.Problem += fmt.Sprintf("; write it once, as in %s = %s", key, example)
+		m.Problem += fmt.Sprintf("; write it as in %s = %s", key, example)
 	}
 	return m
 }

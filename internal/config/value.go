@@ -121,7 +121,7 @@ func (v value) duration() (time.Duration, error) {
 	case bare:
 		return 0, errors.New("needs a unit (ms, s, m, h, d, w or y)")
 	case err != nil:
-		return 0, errors.New("must be a whole number followed by a unit in lower case (ms, s, m, h, d, w or y)")
+		return 0, errors.New("must be a whole number followed by a unit in lower case (ms, s, m, h, d, w or y), and under 290y")
 	}
 	return time.Duration(d), nil
 }

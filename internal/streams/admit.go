@@ -28,11 +28,21 @@ type Write struct {
 	Delayed bool
 	// Queued means that earlier writes of this client cannot run before this one is sent.
 	Queued bool
-	// Pause is called before any wait, with first set if this is a stream's first look-up.
-	Pause func(first bool)
+	// Pause is called before any wait, and must send the writes that the client holds.
+	Pause func(Wait)
 
 	rules.Injection // filled in by Admit, with the clause to send
 }
+
+// A Wait is why a write is about to wait.
+type Wait uint8
+
+// The reasons.
+const (
+	ForLookUp      Wait = iota
+	ForFirstLookUp      // the client's next writes may need theirs too
+	ForRoom             // the look-up is of use only once the client's earlier writes have run
+)
 
 // A Ticket stands for admitted writes to one stream. It must be handed to Answered once
 // they have run or failed.
@@ -61,45 +71,71 @@ func (k *Keeper) Admit(w *Write, t *Ticket) (full *rules.Group) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.stream(w.DB, w.Key, w.Rule)
-	one := rules.Amount{Entries: 1, Bytes: w.Bytes}
-	for looks, landed := 0, false; ; {
-		p, since := &s.permit, s.admitted.Plus(one).Minus(s.base)
-		if w.Rule.Inject(w.Own, p, since.Entries, &w.Injection); w.Term < rules.Unlimited && (w.Delayed || !s.lease.open(w.Time)) {
-			w.Term = 0
-		}
-		alone := s.admitted == s.answered
+	*t = Ticket{stream: s, amount: rules.Amount{Entries: 1, Bytes: w.Bytes}}
+	if full = k.awaitRoom(s, w, t.amount); full != nil {
+		*t = Ticket{}
+		return full
+	}
+	k.chooseTrim(s, w)
+	k.admit(s, w, t)
+	return nil
+}
 
+// awaitRoom keeps the backlog within max_backlog, looking again when a permit's room is used up.
+func (k *Keeper) awaitRoom(s *stream, w *Write, one rules.Amount) (full *rules.Group) {
+	refuses := !w.Rule.DropWhenFull
+	for looks := 0; ; looks++ {
+		p, since := &s.permit, s.admitted.Plus(one).Minus(s.filled)
+		why := ForLookUp
 		switch {
-		case looks == 0 && (s.looked.IsZero() || p.Full && w.Time.Sub(s.looked) > trimDelay):
+		case looks == 0 && s.looked.IsZero():
+			why = ForFirstLookUp
+		case looks == 0 && p.Full && w.Time.Sub(s.looked) > trimDelay:
 		case p.Full:
 			return p.Floor
-		case looks == 0 && alone && p.Fills(since) && !w.Rule.DropWhenFull, looks < mostLooks && p.Beyond(since):
-		case w.Queued && p.Beyond(since) && p.Floor != nil && !w.Rule.DropWhenFull:
-			return p.Floor
-		case s.lease.overtakes(p, since.Entries):
-			k.awaitLanding(s, func() { w.Pause(false) })
-			landed = true
-			continue
-		case looks == 0 && 0 < w.Term && w.Term < since.Entries && s.lease.worthRenewing(w.Term, alone, landed):
-			s.lease.renewing = true
-			k.awaitLook(s, w)
-			s.lease.renewing = false
-			looks++
-			continue
+		case looks == 0 && refuses && s.admitted == s.answered && p.Fills(since):
+			// A lone producer can be stopped exactly at the limit.
+		case !p.Beyond(since):
+			return nil
+		case looks < mostLooks:
+			why = ForRoom
+		case w.Queued && refuses:
+			return p.Floor // no look-up will see a transaction's writes before they all run
 		default:
-			k.admit(s, w, t, since)
 			return nil
 		}
-		if looks++; !k.awaitLook(s, w) {
-			looks = mostLooks
+		if !k.awaitLook(s, w, why) {
+			return nil
 		}
 	}
 }
 
-func (k *Keeper) admit(s *stream, w *Write, t *Ticket, since rules.Amount) {
-	*t = Ticket{stream: s, amount: rules.Amount{Entries: 1, Bytes: w.Bytes}}
+// chooseTrim sets w.Injection, waiting where the lease calls for it.
+func (k *Keeper) chooseTrim(s *stream, w *Write) {
+	for renewed, landed := false, false; ; {
+		nth := s.admitted.Entries + 1 - s.base.Entries
+		w.Rule.Inject(w.Own, &s.permit, nth, &w.Injection)
+		if w.Term < rules.Unlimited && (w.Delayed || k.holds > 0 || !s.lease.open(w.Time)) {
+			w.Term = 0
+		}
+		switch {
+		case s.lease.overtakes(&s.permit, nth):
+			k.awaitLanding(s, func() { w.Pause(ForLookUp) })
+			landed = true
+		case !renewed && 0 < w.Term && w.Term < nth && s.lease.worthRenewing(w.Term, s.admitted == s.answered, landed):
+			s.lease.renewing = true
+			k.awaitLook(s, w, ForLookUp)
+			s.lease.renewing, renewed = false, true
+		default:
+			return
+		}
+	}
+}
+
+func (k *Keeper) admit(s *stream, w *Write, t *Ticket) {
 	s.admitted = s.admitted.Plus(t.amount)
-	nth, term := since.Entries, w.Term
+	since := s.admitted.Minus(s.filled)
+	nth, term := s.admitted.Entries-s.base.Entries, w.Term
 	switch {
 	case nth > term:
 		if w.Trim.Strip(w.Own); term > 0 {
@@ -120,13 +156,16 @@ func (k *Keeper) admit(s *stream, w *Write, t *Ticket, since rules.Amount) {
 }
 
 // awaitLook waits for a look-up that begins after now.
-func (k *Keeper) awaitLook(s *stream, w *Write) bool {
+func (k *Keeper) awaitLook(s *stream, w *Write, why Wait) bool {
+	if why == ForRoom {
+		k.unlocked(s, func() { w.Pause(ForRoom) })
+		why = ForLookUp
+	}
 	if s.next == nil {
 		s.next = make(chan struct{})
 	}
 	k.ask(&k.now, s)
-	first := s.looked.IsZero()
-	if k.await(s, s.next, func() { w.Pause(first) }) {
+	if k.await(s, s.next, func() { w.Pause(why) }) {
 		return true
 	}
 	s.permit, s.looked = rules.InDoubt, time.Now()

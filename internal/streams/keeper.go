@@ -16,8 +16,9 @@ const (
 	// remembered bounds the memory for streams, at streamCost and the key's length each.
 	// A stream that is forgotten costs its next XADD a look-up.
 	remembered = 64 << 20
-	streamCost = 480
-	mostQueued = 200_000
+	streamCost = 512
+	// mostQueued is the part of it for streams that await a trim. The sweeper finds the rest.
+	mostQueued = remembered * 3 / 4
 
 	// trimDelay is how long writes gather before the trim that follows them.
 	trimDelay = 100 * time.Millisecond
@@ -36,6 +37,7 @@ type Keeper struct {
 	streams map[name]*stream
 	latest  *stream // spares a busy stream the map
 	cost    int
+	holds   int   // like a lease's, but on every stream
 	allMet  bool  // a whole sweep has met every stream that was there before the rules
 	now     queue // streams that a write is waiting for, or soon will be
 	soon    queue // streams that were written
@@ -54,7 +56,8 @@ type stream struct {
 	// Writes are counted when admitted and when answered. base is what had been answered
 	// when the permit's look-up began: every later write may have run after it.
 	admitted, answered, base rules.Amount
-	swept                    int64 // admitted.Entries at the last sweep
+	filled                   rules.Amount // the writes that permit.Room allows for already
+	swept                    int64        // admitted.Entries at the last sweep
 
 	permit rules.Permit
 	looked time.Time // zero: the next write must wait for a look-up
@@ -73,8 +76,11 @@ type stream struct {
 	inNow, inSoon bool
 }
 
+func (s *stream) cost() int { return streamCost + len(s.key) }
+
 type queue struct {
 	streams []*stream
+	cost    int
 	wake    chan struct{}
 }
 
@@ -96,6 +102,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	workers.Go(func() { k.work(ctx, &k.now, 0) })
 	workers.Go(func() { k.work(ctx, &k.soon, trimDelay) })
+	workers.Go(func() { k.watch(ctx) })
 	workers.Wait()
 }
 
@@ -118,9 +125,10 @@ func (k *Keeper) work(ctx context.Context, q *queue, delay time.Duration) {
 // ask queues a visit.
 func (k *Keeper) ask(q *queue, s *stream) {
 	queued := k.flag(q, s)
-	if *queued || q == &k.soon && len(q.streams) >= mostQueued {
-		return // the sweeper will come to it
+	if *queued || q == &k.soon && q.cost >= mostQueued {
+		return
 	}
+	q.cost += s.cost()
 	*queued, q.streams = true, append(q.streams, s)
 	select {
 	case q.wake <- struct{}{}:
@@ -144,7 +152,7 @@ func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
 		return k.latest
 	}
 	s := &stream{name: name{db, string(key)}, rule: rule, permit: rules.InDoubt, history: rules.History{Met: k.allMet}}
-	k.cost += streamCost + len(key)
+	k.cost += s.cost()
 	tries := 0
 	for _, other := range k.streams { // starts at a random place
 		if tries++; k.cost <= remembered || tries > 64 {
@@ -159,27 +167,34 @@ func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
 
 // forget drops s, unless it is in use or holds what a look-up would not find again.
 func (k *Keeper) forget(s *stream) {
-	inUse := s.users > 0 || s.visiting || s.inNow || s.admitted != s.answered || s.lease.holds > 0
+	inUse := s.users > 0 || s.visiting || s.inNow || s.inSoon || s.admitted != s.answered || s.lease.holds > 0
 	if !inUse && s.history.Kept == 0 && s.history.Allowance == 0 && k.streams[s.name] == s {
 		delete(k.streams, s.name)
-		k.cost, k.latest = k.cost-streamCost-len(s.key), nil
+		k.cost, k.latest = k.cost-s.cost(), nil
 	}
 }
 
-// await lets go of the mutex until done is closed, and reports false if that takes too long.
-// pause runs first, to send what the caller holds: the wait may depend on it.
-func (k *Keeper) await(s *stream, done <-chan struct{}, pause func()) bool {
+// unlocked lets go of the mutex while do runs, and keeps s remembered.
+func (k *Keeper) unlocked(s *stream, do func()) {
 	s.users++
 	k.mu.Unlock()
 	defer func() {
 		k.mu.Lock()
 		s.users--
 	}()
-	pause()
-	select {
-	case <-done:
-		return true
-	case <-time.After(Timeout / 2):
-		return false
-	}
+	do()
+}
+
+// await lets go of the mutex until done is closed, and reports false if that takes too long.
+// pause runs first, to send what the caller holds: the wait may depend on it.
+func (k *Keeper) await(s *stream, done <-chan struct{}, pause func()) (ok bool) {
+	k.unlocked(s, func() {
+		pause()
+		select {
+		case <-done:
+			ok = true
+		case <-time.After(Timeout / 2):
+		}
+	})
+	return ok
 }

@@ -41,7 +41,7 @@ func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
 		for start := time.Now(); time.Since(start) < redistest.Patience; {
 			l := NewLookup("s", &rules.Rule{})
 			l.marks = marks
-			r.look(t.Context(), 0, []*Lookup{l}, 8)
+			r.look(t.Context(), 0, []*Lookup{l}, anchorPages+2)
 			n, last := l.Walk(rules.ID{Ms: before}, most)
 			if marks, visits = l.marks, visits+1; l.Err == nil {
 				assert.Equal(t, server.XRangeN(t.Context(), "s", "-", "+", n).Val()[n-1].ID, last.String())
@@ -61,4 +61,8 @@ func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
 	assert.Equal(t, 1, visits)
 	n, _ = walk(19_501, 7777)
 	assert.EqualValues(t, 7777, n)
+
+	marks = []mark{{rules.ID{Ms: 99_999}, 5}} // as if the stream had been replaced by an older one
+	n, _ = walk(19_501, rules.Unlimited)
+	assert.EqualValues(t, 19_500-4321, n)
 }

@@ -1,6 +1,8 @@
 package streams
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"streamguard/rules"
@@ -65,6 +67,9 @@ func (l *lease) worthRenewing(term int64, alone, pipelined bool) bool {
 
 func (k *Keeper) awaitLanding(s *stream, pause func()) {
 	l := &s.lease
+	if l.flying == 0 || l.overdue {
+		return
+	}
 	if l.landed == nil {
 		l.landed = make(chan struct{})
 	}
@@ -75,20 +80,38 @@ func (k *Keeper) awaitLanding(s *stream, pause func()) {
 
 // Hold must precede a command that may lower a stream's floor, and release must follow
 // its reply. In between no lease is held or granted, and afterwards writes look again.
-// pause is called before any wait.
-func (k *Keeper) Hold(db int, key []byte, rule *rules.Rule, pause func()) (release func()) {
+// replaces says that it may put another stream at the key. pause is called before any wait.
+func (k *Keeper) Hold(db int, key []byte, rule *rules.Rule, replaces bool, pause func()) (release func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.stream(db, key, rule)
 	s.lease.holds++
-	if s.lease.flying > 0 && !s.lease.overdue {
-		k.awaitLanding(s, pause)
-	}
+	k.awaitLanding(s, pause)
 	return func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		s.lease.holds--
-		s.revoke()
+		if s.revoke(); replaces {
+			s.history = rules.History{} // so that its first cut can be deferred
+			k.ask(&k.soon, s)
+		}
+	}
+}
+
+// HoldAll is Hold for a command that may bring groups to any key.
+func (k *Keeper) HoldAll(pause func()) (release func()) {
+	k.Distrust()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.holds++
+	for _, s := range slices.Collect(maps.Values(k.streams)) {
+		k.awaitLanding(s, pause)
+	}
+	return func() {
+		k.Distrust()
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.holds--
 	}
 }
 

@@ -30,10 +30,13 @@ type Lookup struct {
 	// Err, once set, means that nothing in Stream may be relied on. Its functions can set it.
 	Err error
 
-	marks []mark // see walker
+	marks   []mark // see walker
+	skipped bool   // a walk has relied on them
 	*asked
-	bytes   *redis.IntCmd
-	pending [][]*redis.XPendingExtCmd // by group
+	old, future *redis.XMessageSliceCmd
+	ttl         *redis.DurationCmd
+	bytes       *redis.IntCmd
+	pending     [][]*redis.XPendingExtCmd // by group
 }
 
 // asked is the first questions about a key, which all its look-ups in a batch share.
@@ -41,7 +44,6 @@ type asked struct {
 	kind   *redis.StatusCmd
 	length *redis.IntCmd
 	groups *redis.XInfoGroupsCmd
-	first  *redis.XMessageSliceCmd
 }
 
 // NewLookup returns the look-up of a key that rule governs.
@@ -57,7 +59,8 @@ func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 		pipe := client.Pipeline()
 		for _, l := range all {
 			l.DB, l.asked = db, &asked{}
-			l.Walk, l.From, l.PendingFrom = l.walker(ctx, client, pages), l.finder(ctx, client), l.pendingFinder(ctx, client)
+			l.Walk, l.CountFrom = l.walker(ctx, client, pages), l.counter(ctx, client)
+			l.From, l.PendingFrom = l.finder(ctx, client), l.pendingFinder(ctx, client)
 			if l.Unlikely {
 				l.kind = pipe.Type(ctx, l.Key)
 			}
@@ -89,10 +92,14 @@ func lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
 		l.Now, l.Skew = now, skew
 		l.fail(clock.Err())
 		l.readStream()
-		l.askGroups(ctx, pipe)
+		if l.Err == nil {
+			l.askDetails(ctx, pipe)
+			l.askGroups(ctx, pipe)
+		}
 	}
 	_, _ = pipe.Exec(ctx)
 	for _, l := range all {
+		l.readDetails()
 		l.readGroups()
 	}
 }
@@ -123,9 +130,6 @@ func (l *Lookup) askStream(ctx context.Context, pipe redis.Pipeliner) *asked {
 	if !l.Rule.DropUnacked {
 		a.groups = pipe.XInfoGroups(ctx, l.Key)
 	}
-	if l.Rule.UsesAge() {
-		a.first = pipe.XRangeN(ctx, l.Key, "-", "+", 1)
-	}
 	return a
 }
 
@@ -133,33 +137,48 @@ func (l *Lookup) readStream() {
 	l.readKind()
 	l.fail(l.length.Err())
 	l.Len = l.length.Val()
-	if l.first != nil {
-		l.fail(l.first.Err())
-		if entries := l.first.Val(); len(entries) > 0 {
-			l.First = l.id(entries[0].ID)
-		} else {
-			l.Len = 0
-		}
-	}
 	if l.groups != nil {
 		l.fail(l.groups.Err())
 		for _, g := range l.groups.Val() {
 			delivered := l.id(g.LastDeliveredID)
-			l.Groups = append(l.Groups, rules.Group{Name: g.Name, Delivered: delivered, Needs: delivered.Next()})
+			l.Groups = append(l.Groups, rules.Group{Name: g.Name, Held: g.Pending, Delivered: delivered, Needs: delivered.Next()})
 		}
 	}
 }
 
-func (l *Lookup) askGroups(ctx context.Context, pipe redis.Pipeliner) {
-	if l.Err != nil {
-		return
+func (l *Lookup) askDetails(ctx context.Context, pipe redis.Pipeliner) {
+	if l.Len > 0 && l.Rule.UsesAge() {
+		past, future := l.Rule.Horizon(l.Now)
+		l.First, l.old, l.future = past, pipe.XRangeN(ctx, l.Key, "-", "("+past.String(), 1), pipe.XRangeN(ctx, l.Key, future.String(), "+", 1)
 	}
 	if l.IDs == nil && l.Len > 0 && (l.Rule.MaxBytes > 0 || len(l.Groups) > 0) {
 		l.bytes = pipe.MemoryUsage(ctx, l.Key, memorySamples)
 	}
+	if l.IDs == nil && l.Exists && (len(l.Groups) > 0 || l.Rule.MinLen > 0 || l.Rule.MinAge > 0) {
+		l.ttl = pipe.PTTL(ctx, l.Key)
+	}
+}
+
+func (l *Lookup) readDetails() {
+	if l.old != nil {
+		l.fail(l.old.Err())
+		if l.fail(l.future.Err()); len(l.old.Val()) > 0 {
+			l.First = l.id(l.old.Val()[0].ID)
+		} else if len(l.future.Val()) > 0 {
+			l.First, _ = l.From(rules.ID{})
+		}
+	}
+	if l.bytes != nil {
+		l.fail(l.bytes.Err())
+		l.Bytes = l.bytes.Val()
+	}
+	l.Expires = l.ttl != nil && l.ttl.Val() > 0 // only ever reported, so a failure does not matter
+}
+
+func (l *Lookup) askGroups(ctx context.Context, pipe redis.Pipeliner) {
 	l.pending = make([][]*redis.XPendingExtCmd, len(l.Groups))
 	for i, g := range l.Groups {
-		if l.groups.Val()[i].Pending == 0 || !l.Rule.Protects(g.Name) {
+		if g.Held == 0 || !l.Rule.Protects(g.Name) {
 			continue
 		}
 		if l.IDs == nil {
@@ -190,10 +209,6 @@ func (l *Lookup) readPending(group string, reply *redis.XPendingExtCmd) (id rule
 }
 
 func (l *Lookup) readGroups() {
-	if l.bytes != nil {
-		l.fail(l.bytes.Err())
-		l.Bytes = l.bytes.Val()
-	}
 	for i, replies := range l.pending {
 		g := &l.Groups[i]
 		for _, reply := range replies {

@@ -102,7 +102,7 @@ func (t *Target) Purge(ctx context.Context, before rules.ID, most int64, apply b
 func (t *Target) PurgeIDs(ctx context.Context, ids []rules.ID, apply bool) (entries, pending int64, err error) {
 	client := t.redis.DB(t.DB)
 	for ids := range slices.Chunk(ids, batch) {
-		pipe := client.TxPipeline()
+		pipe := client.Pipeline() // not MULTI, which Redis refuses when it is out of memory
 		var found []*redis.XMessageSliceCmd
 		var held []*redis.XPendingExtCmd
 		for _, id := range ids {

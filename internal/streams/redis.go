@@ -95,31 +95,24 @@ func (r *Redis) Ping(ctx context.Context) error {
 	return fmt.Errorf("cannot reach Redis at %s: %w", r.upstream, err)
 }
 
-// HasDB reports whether SELECT db succeeds.
+// HasDB reports whether SELECT db succeeds. Ask before looking in a database that a client
+// has only named, so that no client is kept for one that does not exist.
 func (r *Redis) HasDB(ctx context.Context, db int) (bool, error) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.clients[db] != nil {
-		return true, nil
-	}
-	c := r.newClient(db)
+	c := r.clients[db]
 	r.mu.Unlock()
-	err := c.Ping(ctx).Err()
-	r.mu.Lock()
-	if err == nil && r.clients[db] == nil {
-		r.clients[db] = c
-	} else {
-		_ = c.Close()
+	if c == nil {
+		c = r.newClient(db)
+		defer c.Close()
 	}
-	if NoSuchDB(err) {
+	err := c.Ping(ctx).Err()
+	if redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed") {
 		return false, nil
 	}
+	if err == nil {
+		r.DB(db)
+	}
 	return err == nil, err
-}
-
-// NoSuchDB reports whether err says that a database does not exist.
-func NoSuchDB(err error) bool {
-	return redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed")
 }
 
 // Denies returns the error that user's ACL has for a command, or "". Before Redis 7, or if

@@ -26,9 +26,9 @@ type visit struct {
 	Lookup
 	stream *stream
 
-	answered        rules.Amount // as the visit began
-	changes, wishes int
-	waiters         chan struct{}
+	admitted, answered rules.Amount // as the visit began
+	changes, wishes    int
+	waiters            chan struct{}
 
 	plan        rules.Plan
 	cuts        []*cut
@@ -41,7 +41,7 @@ type visit struct {
 func (s *stream) begin() *visit {
 	v := &visit{
 		Lookup: Lookup{Stream: rules.Stream{Key: s.key}, Rule: s.rule, marks: s.marks},
-		stream: s, answered: s.answered, changes: s.lease.changes, waiters: s.next,
+		stream: s, admitted: s.admitted, answered: s.answered, changes: s.lease.changes, waiters: s.next,
 	}
 	s.visiting, s.next = true, nil
 	return v
@@ -56,9 +56,8 @@ func (k *Keeper) tend(ctx context.Context, q *queue, waiting []*stream) {
 		k.mu.Lock()
 		for ; len(waiting) > 0 && waiting[0].db == db && len(visits) < batch; waiting = waiting[1:] {
 			s := waiting[0]
-			*k.flag(q, s) = false
-			// One that was forgotten since still gets its trim, under its new record.
-			if s = k.stream(db, []byte(s.key), s.rule); s.visiting {
+			waiting[0], *k.flag(q, s), q.cost = nil, false, q.cost-s.cost()
+			if s.visiting {
 				s.again = true
 			} else {
 				visits = append(visits, s.begin())
@@ -89,7 +88,7 @@ func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audi
 	}
 	k.redis.look(ctx, db, lookups, visitPages)
 	for _, v := range visits {
-		k.decide(v, action == audit.Sweep)
+		k.decide(ctx, v, action == audit.Sweep)
 	}
 	looking = time.Since(start)
 
@@ -123,6 +122,9 @@ func (k *Keeper) observe(v *visit, sweeping bool) {
 	if v.plan.Cuts = nil; !sweeping {
 		return
 	}
+	if v.plan.History.Kept > 0 { // the deferral is reported too, but this is the cut to know of
+		planned = v.Rule.Plan(&v.Stream, rules.History{Met: true}, rules.Wish{}, v.Now).Cuts
+	}
 	for _, c := range planned {
 		if n := v.Rule.Extent(c, &v.Stream); v.Err == nil && n > v.wouldRemove {
 			k.record(v, &cut{Cut: c, removed: n}, audit.Sweep)
@@ -132,7 +134,7 @@ func (k *Keeper) observe(v *visit, sweeping bool) {
 }
 
 // decide plans a stream that was looked up, and lets the waiting writes go on.
-func (k *Keeper) decide(v *visit, sweeping bool) {
+func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 	s := v.stream
 	k.mu.Lock()
 	history, wish := s.history, s.wish.After(s.admitted.Entries-s.answered.Entries)
@@ -141,6 +143,10 @@ func (k *Keeper) decide(v *visit, sweeping bool) {
 
 	if v.Err == nil {
 		v.plan = s.rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(k.loaded)))
+	}
+	if v.Err == nil && v.plan.Harsh() && !v.plan.Discount(v.drift(ctx, k.redis.DB(s.db))) {
+		v.marks = nil
+		v.fail(errUnfinished)
 	}
 	if s.rule.Observe {
 		k.observe(v, sweeping)
@@ -156,8 +162,12 @@ func (k *Keeper) decide(v *visit, sweeping bool) {
 		v.plan.Permit = s.permit.Recounting()
 	}
 	s.permit, s.base, s.looked = v.plan.Permit, v.answered, time.Now()
-	s.history, s.marks = v.plan.History, v.marks
-	if s.lease.changes != v.changes {
+	if s.filled = s.base; v.Err == nil && !v.more && s.permit.Floor == nil {
+		s.filled = v.admitted // with no group, those are no backlog, however long they take
+	}
+	if s.marks = v.marks; s.lease.changes == v.changes {
+		s.history = v.plan.History
+	} else {
 		s.revoke()
 	}
 	if v.waiters != nil {
@@ -216,7 +226,7 @@ func (k *Keeper) finish(v *visit) {
 		e.Error = problem
 		k.audit.Record(e)
 		if k.warn.Allow() {
-			slog.Warn("entries are kept past their limits", "db", s.db, "key", rules.Escape(s.key), "rule", s.rule.Name, "why", problem)
+			slog.Warn("a stream needs attention", "db", s.db, "key", rules.Escape(s.key), "rule", s.rule.Name, "why", problem)
 		}
 	}
 }

@@ -20,6 +20,8 @@ const (
 	pageBytes   = 1 << 20
 
 	anyPages = math.MaxInt
+	// anchorPages is more than can lie between a stream's head and its first mark.
+	anchorPages = 8
 )
 
 // errUnfinished means that a walk used up its pages. The next one gets further.
@@ -27,7 +29,8 @@ var errUnfinished = errors.New("still counting entries")
 
 // A mark is an entry that a walk has passed. The difference of two ranks is the number
 // of entries between them, which trimming the head does not change. So a later walk
-// reads only up to its first mark and on from its last.
+// reads only up to its first mark and on from its last. Deletions between marks leave its
+// count too high: see drift.
 type mark struct {
 	id   rules.ID
 	rank int64
@@ -42,7 +45,11 @@ func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 			end = "+"
 		}
 		anchored := false // whether the ranks count from today's head
-		for n < most && l.Err == nil && last.Next().Before(before) {
+		for read := 0; n < most && l.Err == nil && last.Next().Before(before); read++ {
+			if !anchored && read == anchorPages {
+				// The marks are of a stream that has been replaced. Lay new ones from the head.
+				l.marks, start, n, last = nil, "-", 0, rules.ID{}
+			}
 			if pages--; pages < 0 {
 				l.fail(errUnfinished)
 				break
@@ -63,12 +70,43 @@ func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 			if anchored {
 				i := sort.Search(len(l.marks), func(i int) bool { return l.marks[i].rank > most || !l.marks[i].id.Before(before) })
 				if i > 0 && l.marks[i-1].rank > n {
-					n, last = l.marks[i-1].rank, l.marks[i-1].id
+					n, last, l.skipped = l.marks[i-1].rank, l.marks[i-1].id, true
 				}
 			}
-			start, page = "("+last.String(), max(1, min(8*page, longestPage, pageBytes/size(entries[len(entries)-1])))
+			start, page = "("+last.String(), nextPage(page, entries[len(entries)-1])
 		}
 		return n, last
+	}
+}
+
+// drift returns by how many entries a walk may have overcounted: it walks the whole stream,
+// and compares with its length.
+func (l *Lookup) drift(ctx context.Context, client *redis.Client) int64 {
+	if !l.skipped {
+		return 0
+	}
+	pipe := client.Pipeline()
+	newest, length := pipe.XRevRangeN(ctx, l.Key, "+", "-", 1), pipe.XLen(ctx, l.Key)
+	_, err := pipe.Exec(ctx)
+	if l.fail(err); len(newest.Val()) == 0 {
+		return l.Len
+	}
+	n, _ := l.Walk(l.id(newest.Val()[0].ID).Next(), rules.Unlimited)
+	return max(0, n-length.Val())
+}
+
+// counter returns l's rules.Stream.CountFrom.
+func (l *Lookup) counter(ctx context.Context, client *redis.Client) func(rules.ID, int64) int64 {
+	return func(from rules.ID, most int64) (n int64) {
+		for page := int64(firstPage); n < most; {
+			entries, err := client.XRangeN(ctx, l.Key, from.String(), "+", min(page, most-n)).Result()
+			if l.fail(err); len(entries) == 0 {
+				break
+			}
+			last := entries[len(entries)-1]
+			n, from, page = n+int64(len(entries)), l.id(last.ID).Next(), nextPage(page, last)
+		}
+		return n
 	}
 }
 
@@ -90,10 +128,11 @@ func (l *Lookup) anchor(id rules.ID, n int64) bool {
 	return true
 }
 
-func size(entry redis.XMessage) int64 {
+// nextPage returns the length of the page that follows one that ended with entry.
+func nextPage(page int64, entry redis.XMessage) int64 {
 	n := len(entry.ID)
 	for field, value := range entry.Values {
 		n += len(field) + len(fmt.Sprint(value))
 	}
-	return int64(n)
+	return max(1, min(8*page, longestPage, pageBytes/int64(n)))
 }
