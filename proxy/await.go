@@ -20,7 +20,12 @@ const (
 // its own connection, it watches the client once the wait has lasted for patience.
 func (s *session) awaitAnswers() bool {
 	var stalled, giveUp <-chan time.Time
-	var gone <-chan struct{}
+	var gone, draining <-chan struct{}
+	var silence <-chan time.Time
+	var reads int64
+	if s.mayBlock {
+		draining = s.server.draining
+	}
 	if s.via == s.own && s.unanswered.Load() > 0 {
 		stalled = time.After(patience)
 	}
@@ -39,6 +44,12 @@ func (s *session) awaitAnswers() bool {
 			}
 		case <-giveUp:
 			s.end()
+		case <-draining:
+			draining, silence, reads = nil, time.After(blockedAfter), s.own.reads.Load()
+		case <-silence:
+			if draining = s.server.draining; reads == s.own.reads.Load() && s.client.unsent.Load() == 0 {
+				s.end()
+			}
 		}
 	}
 	return !s.ended()

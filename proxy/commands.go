@@ -122,6 +122,7 @@ func (s *session) dispatch(r *resp.Request) {
 		return
 	}
 	c := s.last.named(r.Args[0])
+	s.rule, s.rewritten = nil, false
 	if !s.accepted && !c.greeting {
 		s.checkAccepted()
 	}
@@ -135,6 +136,7 @@ func (s *session) dispatch(r *resp.Request) {
 	default:
 		s.forward(c.route, r)
 	}
+	s.tally.count(s.server.monitor, s.rule, s.rewritten)
 }
 
 // forward sends a command as it came.
@@ -142,6 +144,8 @@ func (s *session) forward(to route, r *resp.Request) {
 	var e expectation
 	if to == unknown {
 		e.answered = s.pinUnlessFailed
+	} else if to == blocking {
+		e.empty = emptyReply(s.resp3)
 	}
 	s.send(to, r.Raw, e)
 }
@@ -155,7 +159,7 @@ func (s *session) pinUnlessFailed(head []byte) {
 // refuseNUL refuses a command or subcommand name that has a NUL, and reports whether it
 // did. Redis runs such a name now and then, as the part before the NUL.
 func (s *session) refuseNUL(name []byte) bool {
-	if bytes.IndexByte(name, 0) < 0 || !s.server.rules.Enforces() {
+	if bytes.IndexByte(name, 0) < 0 || !s.server.keeper.Rules().Enforces() {
 		return false
 	}
 	s.refuse(fenceCommand, "ERR unknown command '"+rules.Escape(string(name))+"'", nil)

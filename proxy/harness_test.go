@@ -19,6 +19,7 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/monitor"
 	"streamguard/internal/reclaim"
 	"streamguard/internal/redistest"
 	"streamguard/internal/streams"
@@ -69,15 +70,16 @@ func (r *rig) restart() {
 		ln = r.wrap(ln)
 	}
 	upstream, log := streams.Connect(r.config.Upstream), audit.Open(r.config.AuditLog)
-	keeper, reclaimer := streams.NewKeeper(upstream, log), reclaim.New(upstream, log)
-	server := NewServer(r.config, upstream, keeper, reclaimer, log)
-	r.server, r.sweeper = server, &sweep.Sweeper{Redis: upstream, Keeper: keeper, Reclaimer: reclaimer, Rules: r.config.Rules}
+	keeper, reclaimer := streams.NewKeeper(upstream, log, r.config.Rules), reclaim.New(upstream, log)
+	server := NewServer(r.config, Parts{upstream, keeper, reclaimer, log, monitor.New(keeper.Connected)})
+	r.server, r.sweeper = server, &sweep.Sweeper{Redis: upstream, Keeper: keeper, Reclaimer: reclaimer}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { keeper.Run(ctx) })
 	running.Go(func() {
 		defer cancel()
 		_ = server.Serve(ln)
+		server.Drain(time.Second)
 	})
 	r.stop = sync.OnceFunc(func() {
 		_ = ln.Close()

@@ -28,13 +28,13 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 		span := find(r.Args, s.now)
 		if span.DB == rules.AnyDB {
 			span.DB = s.database()
-		} else if s.accepted && s.server.rules.InDB(span.DB) {
+		} else if s.accepted && s.server.keeper.Rules().InDB(span.DB) {
 			if exists, err := s.server.redis.HasDB(context.Background(), span.DB); !exists && err == nil {
 				continue
 			}
 		}
 		for i := span.From; i < span.To; i += span.Step {
-			rule := s.server.rules.For(span.DB, r.Args[i])
+			rule := s.consult(span.DB, r.Args[i])
 			if rule == nil {
 				continue
 			}
@@ -123,7 +123,7 @@ func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 		zeroEmpties = zeroEmpties || st.harm&rules.Stores != 0
 		st.refusal = ""
 		if st.harm&(rules.MovesGroup|rules.BringsStream) != 0 {
-			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.rule, st.harm != rules.MovesGroup, s.flush))
+			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.harm != rules.MovesGroup, s.flush))
 			if s.tx != nil && (st.harm == rules.MovesGroup || s.carriesStream(r, st.rule)) {
 				s.tx.change(streamName{st.db, st.key}, commandName(r))
 			}
@@ -178,12 +178,12 @@ func groupIn(r *resp.Request) string {
 // guardDatabases serves FLUSHDB, FLUSHALL and SWAPDB.
 func (s *session) guardDatabases(r *resp.Request) {
 	reach := rules.ParseReach(r.Args, s.database())
-	rule := s.server.rules.Strictest(reach.DBs)
+	rule := s.server.keeper.Rules().Strictest(reach.DBs)
 	if rule == nil {
 		s.forward(private, r)
 		return
 	}
-	if s.unguarded(r, rule, reach.Flaw) || !s.settle() {
+	if s.rule = rule; s.unguarded(r, rule, reach.Flaw) || !s.settle() {
 		return
 	}
 	whole := s.finding(rule, nil)
@@ -210,10 +210,10 @@ func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (
 		whole.refusal = whole.rule.RefuseBlind(s.tx.blind)
 		return s.refuses(r, whole)
 	}
-	err := s.server.redis.EachStream(context.Background(), s.server.rules, dbs, nil, func(db int, keys []string) bool {
+	err := s.server.redis.EachStream(context.Background(), s.server.keeper.Rules(), dbs, nil, func(db int, keys []string) bool {
 		var stakes []stake
 		for _, key := range keys {
-			if rule := s.server.rules.For(db, []byte(key)); rule != nil && rule.Guards(rules.TakesDB) {
+			if rule := s.consult(db, []byte(key)); rule != nil && rule.Guards(rules.TakesDB) {
 				stakes = append(stakes, stake{&finding{rule: rule, db: db, key: key}, rules.TakesDB, streams.NewLookup(key, rule)})
 			}
 		}

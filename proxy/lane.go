@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"streamguard/internal/monitor"
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 )
@@ -44,7 +45,8 @@ type lane struct {
 }
 
 type lanes struct {
-	dial func() (*socket, error)
+	dial    func() (*socket, error)
+	monitor *monitor.Monitor
 
 	mu   sync.Mutex
 	open map[identity]*lane
@@ -127,9 +129,12 @@ func exchange(conn *socket, command ...string) error {
 func (ls *lanes) tend(l *lane) {
 	tick := time.NewTicker(streams.KeepAliveEvery)
 	defer tick.Stop()
+	ls.monitor.Lanes.Inc()
+	defer ls.monitor.Lanes.Dec()
 	for {
 		select {
 		case <-l.closed:
+			ls.monitor.UpstreamErrors.WithLabelValues("lane").Inc()
 			ls.remove(l, true)
 			return
 		case <-tick.C:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -45,18 +46,23 @@ func (s *session) xreadgroup(r *resp.Request) {
 		s.xread(r)
 		return
 	}
+	if s.findGroups(&read); read.groups == nil {
+		s.xread(r)
+	} else {
+		s.reclaimingRead(r, &read)
+	}
+}
+
+// findGroups sets those of a read's groups that the rules now in force reclaim for.
+func (s *session) findGroups(read *groupRead) {
+	read.groups = nil
 	eligible := read.Reclaimable() && s.tx == nil && !s.replies.muted
 	for _, key := range read.Keys {
-		if rule := s.server.rules.For(s.database(), key); rule != nil {
+		if rule := s.consult(s.database(), key); rule != nil {
 			if s.server.keeper.Notice(key); eligible && !rule.Observe && rule.Reclaims(read.Group) {
 				read.groups = append(read.groups, s.server.reclaimer.Group(s.db, key, read.Group, rule))
 			}
 		}
-	}
-	if read.groups == nil {
-		s.xread(r)
-	} else {
-		s.reclaimingRead(r, &read)
 	}
 }
 
@@ -76,12 +82,13 @@ func (s *session) reclaimingRead(r *resp.Request, read *groupRead) {
 			s.xread(r)
 			return
 		case read.Block > 0 && left <= wait:
-			s.send(blocking, read.command(max(0, left)+time.Millisecond, ">"), expectation{})
+			s.send(blocking, read.command(max(0, left)+time.Millisecond, ">"), expectation{empty: emptyReply(s.resp3)})
 			return
 		}
 		if empty := s.tryRead(read, wait); empty == nil {
 			return
 		}
+		s.findGroups(read)
 	}
 }
 
@@ -94,7 +101,7 @@ func (s *session) tryRead(read *groupRead, block time.Duration) (empty []byte) {
 	if block > 0 {
 		to = blocking
 	}
-	s.send(to, read.command(block, ">"), expectation{mutedIfNil: true, answered: func(head []byte) {
+	s.send(to, read.command(block, ">"), expectation{mutedIfNil: true, empty: emptyReply(s.resp3), answered: func(head []byte) {
 		if isNil(head) {
 			reply = append(reply, head...)
 			_ = s.client.SetReadDeadline(longAgo)
@@ -112,7 +119,7 @@ func (s *session) tryRead(read *groupRead, block time.Duration) (empty []byte) {
 		return nil
 	}
 	_ = s.client.SetReadDeadline(time.Time{})
-	if time.Since(start) < block-tooSoon {
+	if time.Since(start) < block-tooSoon || block > 0 && isClosed(s.server.draining) {
 		s.reply(reply)
 		return nil
 	}
@@ -131,15 +138,15 @@ func (s *session) handOver(read *groupRead) (wait time.Duration, answered bool) 
 	for range mostClaims {
 		wait = reclaim.LongestWait
 		for _, g := range read.groups {
-			wait = min(wait, g.Wait(context.Background()))
+			wait = min(wait, g.Wait(context.Background(), read.Consumer, s.settle))
 		}
 		if wait > 0 {
 			break
 		}
 		switch {
 		case permit != nil:
-		case s.reclaimed: // new entries get every other turn, and that read shows as much
-			if s.reclaimed, permit = false, s.tryRead(read, 0); permit == nil {
+		case slices.ContainsFunc(read.groups, (*reclaim.Group).NewFirst): // that read shows as much
+			if permit = s.tryRead(read, 0); permit == nil {
 				return 0, true
 			}
 		default:
@@ -148,8 +155,10 @@ func (s *session) handOver(read *groupRead) (wait time.Duration, answered bool) 
 				return 0, true
 			}
 		}
+		if s.client.hungUp() {
+			return reclaim.LongestWait, false
+		}
 		if reply := s.claim(read, permit[0] != '*'); reply != nil {
-			s.reclaimed = true
 			s.reply(reply)
 			return 0, true
 		}
@@ -161,7 +170,7 @@ func (s *session) handOver(read *groupRead) (wait time.Duration, answered bool) 
 func (s *session) claim(read *groupRead, resp3 bool) []byte {
 	var body []byte
 	streams := 0
-	by := audit.Event{Client: s.client.RemoteAddr().String(), User: s.userName()}
+	by := audit.Event{Client: s.address(), User: s.userName()}
 	for _, g := range read.groups {
 		entries := g.Claim(context.Background(), read.Consumer, read.Count, by)
 		if len(entries) == 0 {

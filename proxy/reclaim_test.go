@@ -116,6 +116,11 @@ func TestNothingIsClaimedForThoseWhoMayNotHaveIt(t *testing.T) {
 
 	r.age("s", 1, 1, 1)
 	r.restart()
+	r.must("CLIENT PAUSE 200") // so that the next client has left before its read is judged
+	gone = r.dial()
+	gone.Send("XREADGROUP GROUP g gone BLOCK 0 STREAMS s >")
+	require.NoError(t, gone.CloseWrite())
+	assert.NotContains(t, gone.Rest(), "1-0")
 	r.sweep()
 	assert.Equal(t, "......EE.E", outcome(r.dial(), "XREADGROUP GROUP g c NOACK STREAMS s >; MULTI; XREADGROUP GROUP g c STREAMS s >; EXEC; "+
 		"XREADGROUP GROUP g c STREAMS s 0; PING; XREADGROUP GROUP g c STREAMS s s-none > >; XREADGROUP GROUP g c COUNT x STREAMS s >; AUTH outsider pw; XREADGROUP GROUP g c STREAMS s >"))
@@ -139,7 +144,7 @@ func TestTheWholePendingListIsWalkedAndNewEntriesGetATurn(t *testing.T) {
 	c := r.dial()
 	assert.Contains(t, c.Do("XREADGROUP GROUP g live COUNT 1 BLOCK 0 STREAMS s >"), "14990-0")
 	r.must("XADD s 20000 f v")
-	assert.Contains(t, c.Do("XREADGROUP GROUP g live COUNT 1 STREAMS s >"), "20000-0")
+	assert.Contains(t, r.dial().Do("XREADGROUP GROUP g live COUNT 1 STREAMS s >"), "20000-0")
 	assert.Contains(t, c.Do("XREADGROUP GROUP g live COUNT 1 BLOCK 0 STREAMS s >"), "14991-0")
 }
 
@@ -180,6 +185,30 @@ func TestVanishedIDsAreClearedAndCountedApart(t *testing.T) {
 	}
 }
 
+func TestWhatAConsumerHasFinishedIsNeitherDeadNorVanished(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, reclaiming)
+	r.strand("s", 10)
+	r.age("s", 1, 1, 5)
+	r.age("s", 2, 10, 1)
+	const read = "XREADGROUP GROUP g live COUNT 1 STREAMS s >"
+	c := r.dial()
+	assert.Equal(t, ":1\r\n", c.Pipeline("XACK s g 1", read)[0])
+	r.must("XACK s g 2 3 4 5 6 7 8 9 10", "XDEL s 2 3 4 5 6 7 8 9 10")
+	assert.Equal(t, "*-1\r\n", c.Do(read))
+	assert.Empty(t, append(r.audited(audit.Vanish), r.audited(audit.DeadLetter)...))
+}
+
+func TestVanishedIDsDoNotHoldUpALiveEntry(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, reclaiming)
+	r.strand("s", 2001)
+	r.age("s", 1, 2001, 1)
+	r.must("XTRIM s MAXLEN 1")
+	assert.Contains(t, r.dial().Do("XREADGROUP GROUP g live COUNT 1 STREAMS s >"), "2001-0")
+	assert.Equal(t, 2000, entriesIn(r.audited(audit.Vanish)))
+}
+
 func TestAnExhaustedEntryBecomesADeadLetter(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, reclaiming+"max_deliveries=3")
@@ -208,7 +237,7 @@ func TestDeadLettersAreLimitedAndTheRestAreRetried(t *testing.T) {
 		r.restart()
 		assert.Contains(t, r.dial().Do("XREADGROUP GROUP g live STREAMS s >"), fmt.Sprintf("s\r\n*%d\r\n", 250-c.dead))
 		assert.Equal(t, c.dead, r.length(reclaim.DeadKey("s")))
-		assert.Contains(t, r.audited(audit.Doubt)[0].Error, reason)
+		assert.Contains(t, r.audited(audit.Withhold)[0].Error, reason)
 	}
 }
 
@@ -216,11 +245,14 @@ func TestConsumerTTLRemovesOnlyThoseThatHoldNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, reclaiming+"consumer_ttl='50ms'")
 	r.strand("s", 1)
-	r.must("XGROUP CREATECONSUMER s g idle")
-	eventually(t, "one is left", func() bool {
+	r.must("XGROUP CREATECONSUMER s g waiting", "XGROUP CREATECONSUMER s g idle")
+	r.dial().Send("XREADGROUP GROUP g waiting BLOCK 0 STREAMS s >")
+	r.awaitBlocked(1)
+	eventually(t, "the idle one is gone", func() bool {
 		r.sweep()
-		return len(r.redis.XInfoConsumers(t.Context(), "s", "g").Val()) == 1
+		return !strings.Contains(r.direct().Do("XINFO CONSUMERS s g"), "name\r\n$4\r\nidle")
 	})
+	assert.Contains(t, r.direct().Do("XINFO CONSUMERS s g"), "waiting")
 	assert.Equal(t, "crashed", r.pending("s")[0].Consumer)
 }
 

@@ -38,8 +38,15 @@ func commandName(r *resp.Request) string {
 func (s *session) event(action audit.Action, r *resp.Request, f *finding) audit.Event {
 	return audit.Event{
 		Action: action, DB: f.db, Key: f.key, Rule: f.rule.Name, Command: commandName(r), Trim: f.trim,
-		Client: s.client.RemoteAddr().String(), User: s.userName(), Error: f.refusal,
+		Client: s.address(), User: s.userName(), Error: f.refusal,
 	}
+}
+
+func (s *session) address() string {
+	if s.explanation != nil {
+		return ""
+	}
+	return s.client.RemoteAddr().String()
 }
 
 func (s *session) userName() string {
@@ -54,6 +61,10 @@ func (s *session) userName() string {
 func (s *session) refuses(r *resp.Request, f *finding) bool {
 	if f.refusal == "" {
 		return false
+	}
+	if s.explanation != nil {
+		s.rule, s.explanation.Refusal = f.rule, f.refusal
+		return !f.rule.Observe
 	}
 	event := s.event(audit.Refuse, r, f)
 	if event.Observed = f.rule.Observe; event.Observed {

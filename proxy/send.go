@@ -76,7 +76,7 @@ func (s *session) put(b []byte) {
 // flush submits the batch. Once the session has ended it is dropped, since a wait that
 // it depended on may have been cut short.
 func (s *session) flush() {
-	if len(s.batch) == 0 && len(s.expected) == 0 {
+	if len(s.batch) == 0 && len(s.expected) == 0 || s.explanation != nil {
 		return
 	}
 	if s.ended() {
@@ -88,6 +88,7 @@ func (s *session) flush() {
 		for i := range s.expected {
 			commands += int64(s.expected[i].count)
 		}
+		s.sampleLatency()
 		s.unanswered.Add(commands)
 		s.via.submit(s.batch, s.expected)
 		s.touchOwn()

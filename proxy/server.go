@@ -27,44 +27,51 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/monitor"
 	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
-	"streamguard/rules"
 )
 
-// closeGrace is how long commands in flight get to finish when the server stops.
-const closeGrace = 2 * time.Second
+// Parts is what a server works with. The keeper must be running while it serves.
+type Parts struct {
+	Redis     *streams.Redis
+	Keeper    *streams.Keeper
+	Reclaimer *reclaim.Reclaimer
+	Audit     *audit.Log
+	Monitor   *monitor.Monitor
+}
 
-// A Server proxies clients to one Redis.
+// A Server proxies clients to one Redis, under the keeper's rules.
 type Server struct {
 	upstream  config.Address
 	share     bool
-	rules     rules.Set
 	redis     *streams.Redis
 	keeper    *streams.Keeper
 	reclaimer *reclaim.Reclaimer
 	audit     *audit.Log
+	monitor   *monitor.Monitor
 	lanes     lanes
 	complain  rate.Sometimes
+	draining  chan struct{}
 
 	mu       sync.Mutex
 	sessions map[*session]bool
 	running  sync.WaitGroup
 }
 
-// NewServer returns a server that applies c. keeper must be running while it serves.
-func NewServer(c *config.Config, redis *streams.Redis, keeper *streams.Keeper, reclaimer *reclaim.Reclaimer, log *audit.Log) *Server {
+// NewServer returns a server for c's upstream.
+func NewServer(c *config.Config, p Parts) *Server {
 	s := &Server{
-		upstream: c.Upstream.Address, share: c.ShareConnections, rules: c.Rules,
-		redis: redis, keeper: keeper, reclaimer: reclaimer, audit: log,
+		upstream: c.Upstream.Address, share: c.ShareConnections,
+		redis: p.Redis, keeper: p.Keeper, reclaimer: p.Reclaimer, audit: p.Audit, monitor: p.Monitor,
 		complain: rate.Sometimes{Interval: 10 * time.Second},
-		sessions: map[*session]bool{},
+		draining: make(chan struct{}), sessions: map[*session]bool{},
 	}
-	s.lanes = lanes{dial: s.dial, open: map[identity]*lane{}}
+	s.lanes = lanes{dial: s.dial, monitor: p.Monitor, open: map[identity]*lane{}}
 	return s
 }
 
-// Serve accepts clients until ln is closed, then ends their sessions.
+// Serve accepts clients until ln is closed. Call Drain after it.
 func (s *Server) Serve(ln net.Listener) error {
 	// Each connection is taken over as it is accepted. redcon's own reader must never see
 	// a client's bytes: it has no limits, and panics on some lengths.
@@ -77,7 +84,6 @@ func (s *Server) Serve(ln net.Listener) error {
 		s.complain.Do(func() { slog.Error("cannot accept a client", "error", err) })
 		time.Sleep(20 * time.Millisecond)
 	}
-	defer s.close()
 	return front.Serve(lender{ln})
 }
 
@@ -104,7 +110,9 @@ func (s *Server) start(conn net.Conn) {
 	defer s.mu.Unlock()
 	s.sessions[session] = true
 	s.running.Go(func() {
+		s.monitor.Clients.Inc()
 		session.run()
+		s.monitor.Clients.Dec()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.sessions, session)
@@ -114,21 +122,11 @@ func (s *Server) start(conn net.Conn) {
 func (s *Server) dial() (*socket, error) {
 	conn, err := net.DialTimeout(s.upstream.Network, s.upstream.Addr, streams.Timeout)
 	if err != nil {
+		s.monitor.UpstreamErrors.WithLabelValues("connect").Inc()
 		s.complain.Do(func() { slog.Error("cannot reach Redis", "error", err) })
 		return nil, err
 	}
 	return newSocket(conn)
-}
-
-func (s *Server) close() {
-	s.each((*session).end)
-	cutOff := time.AfterFunc(closeGrace, func() {
-		s.each((*session).abort)
-		s.lanes.close()
-	})
-	s.running.Wait()
-	cutOff.Stop()
-	s.lanes.close()
 }
 
 func (s *Server) each(do func(*session)) {

@@ -33,7 +33,8 @@ type session struct {
 	endOnce    sync.Once
 	pinned     atomic.Bool // the own connection holds state that a lane would lack
 	ownConn    atomic.Pointer[socket]
-	queued     int // commands that Redis has queued since MULTI; only the own link's reader uses it
+	timed      atomic.Int64 // when the batch that is being timed was read, since epoch; or 0
+	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
 
 	in  resp.Requests
 	now time.Time // when the commands in hand were read
@@ -58,8 +59,14 @@ type session struct {
 	replies    replyMode
 	tx         *transaction
 
-	reclaimed   bool      // its last read got stuck entries
 	rewriteSeen time.Time // see observeRewrite
+
+	// For the metrics:
+	rule      *rules.Rule // of the present command
+	rewritten bool
+	tally     tally
+
+	explanation *Explanation // if set, the session sends nothing: see Explain
 
 	// Reused from one command to the next:
 	last    lastCommand
@@ -97,8 +104,8 @@ func (s *session) run() {
 }
 
 func (s *session) serve() {
-	for !s.ended() && s.in.Fill(s.client) == nil {
-		s.now = time.Now()
+	for served := false; s.fill(served); {
+		s.now, served = time.Now(), false
 		for !s.ended() {
 			request, err := s.in.Next()
 			if err != nil && err.Guest && s.checkAccepted() {
@@ -114,8 +121,10 @@ func (s *session) serve() {
 				break
 			}
 			s.dispatch(request)
+			served = true
 		}
 		s.flush()
+		s.tally.flush()
 	}
 }
 
@@ -186,6 +195,7 @@ func (s *session) ended() bool { return isClosed(s.done) }
 // answer counts n commands as answered.
 func (s *session) answer(n int64) {
 	if s.unanswered.Add(-n) == 0 {
+		s.observeLatency()
 		select {
 		case s.wake <- struct{}{}:
 		default:

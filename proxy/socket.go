@@ -140,6 +140,15 @@ func (s *socket) awaitRoom(most int64) {
 	}
 }
 
+// hungUp reports whether all that is left to read is the end of the stream.
+func (s *socket) hungUp() (gone bool) {
+	err := s.raw.Control(func(fd uintptr) {
+		n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		gone = err == nil && n == 0 || errors.Is(err, syscall.ECONNRESET)
+	})
+	return gone || err != nil
+}
+
 // mute discards all later writes.
 func (s *socket) mute() {
 	s.mu.Lock()

@@ -18,7 +18,7 @@ const waitPoll = 2 * time.Millisecond
 // From then on it keeps to its own connection.
 func (s *session) wait(r *resp.Request) {
 	if len(s.joined) == 0 || s.inTransaction() {
-		s.forward(blocking, r)
+		s.send(blocking, r.Raw, expectation{})
 		s.pinned.Store(true)
 		return
 	}

@@ -12,12 +12,21 @@ import (
 	"streamguard/rules"
 )
 
+// consult returns the rule that governs a key, or nil, and counts the present command under it.
+func (s *session) consult(db int, key []byte) *rules.Rule {
+	rule := s.server.keeper.Rules().For(db, key)
+	if rule != nil {
+		s.rule = rule
+	}
+	return rule
+}
+
 // ruleFor returns the rule that governs r's first argument, or nil.
 func (s *session) ruleFor(r *resp.Request) *rules.Rule {
 	if len(r.Args) < 2 {
 		return nil
 	}
-	return s.server.rules.For(s.database(), r.Args[1])
+	return s.consult(s.database(), r.Args[1])
 }
 
 func (s *session) xadd(r *resp.Request) {
@@ -59,6 +68,7 @@ func (s *session) xadd(r *resp.Request) {
 		s.put(r.Raw)
 		return
 	}
+	s.rewritten = w.Trim.By != rules.NoTrim || o.Trim.By != rules.NoTrim
 	s.putHead(r, o, &w.Trim)
 	s.put(r.From(o.IDAt))
 }
@@ -141,8 +151,8 @@ func (s *session) expectWrites() {
 		if r == nil {
 			return
 		}
-		if rule := s.ruleFor(r); rule != nil && rules.Is(r.Args[0], "XADD") {
-			s.server.keeper.Expect(s.database(), r.Args[1], rule)
+		if len(r.Args) > 1 && rules.Is(r.Args[0], "XADD") && s.server.keeper.Rules().For(s.database(), r.Args[1]) != nil {
+			s.server.keeper.Expect(s.database(), r.Args[1])
 		}
 	}
 }

@@ -21,6 +21,20 @@ func (v *view) backlogLimit() (bound Amount, entries int64) {
 	return bound, max(1, min(bound.Entries, bound.Bytes/v.entrySize()))
 }
 
+// Left returns the backlog once p's cuts have removed so many entries, its limit, and the
+// group that it stays for. What may only be the rest of a node counts as none.
+func (p *Plan) Left(removed int64) (backlog, limit int64, pin string) {
+	if backlog = p.Backlog; 2*backlog <= p.BacklogLimit {
+		if backlog -= removed; backlog < nodeEntries {
+			return 0, p.BacklogLimit, ""
+		}
+	}
+	if p.Permit.Floor != nil {
+		pin = p.Permit.Floor.Name
+	}
+	return min(backlog, max(0, p.Permit.Len-removed)), p.BacklogLimit, pin
+}
+
 // Harsh reports whether p refuses writes or loses entries, which it must not do on a
 // backlog that was overcounted.
 func (p *Plan) Harsh() bool {
@@ -59,6 +73,7 @@ func (v *view) boundBacklog(p *Plan, keep int64, met bool) {
 		p.History.Allowance = 0
 	}
 
+	p.Backlog, p.BacklogLimit = backlog, limit
 	if floor := v.floor; backlog >= limit {
 		permit.Floor = v.pin()
 	} else if v.pinned {

@@ -17,6 +17,11 @@ var End = ID{math.MaxUint64, math.MaxUint64}
 // idAt returns the first ID of the millisecond t, or the zero ID for a time before 1970.
 func idAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
 
+// Time returns the time in an ID, if it plausibly holds one.
+func (id ID) Time() (time.Time, bool) {
+	return time.UnixMilli(int64(id.Ms)), firstTimestamp <= id.Ms && id.Ms < 10*firstTimestamp
+}
+
 // Before reports whether id is older than other.
 func (id ID) Before(other ID) bool {
 	return id.Ms < other.Ms || id.Ms == other.Ms && id.Seq < other.Seq

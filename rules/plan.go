@@ -70,7 +70,9 @@ type Plan struct {
 	Cuts    []Cut
 	Permit  Permit
 	History History
-	Doubt   string // why the stream cannot be held to its rule
+	// Backlog is exact from half of BacklogLimit up, and an upper bound below that.
+	Backlog, BacklogLimit int64
+	Doubt                 string // why the stream cannot be held to its rule
 }
 
 // Plan decides what may go from s and what writes may follow. loaded is when the rule
@@ -94,22 +96,6 @@ func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	p.Cuts = v.cuts(keep, w)
 	v.boundBacklog(&p, keep, h.Met)
 	return p
-}
-
-// Extent returns about how many entries c would remove from s.
-func (r *Rule) Extent(c Cut, s *Stream) int64 {
-	v := r.view(s)
-	n := s.Len - c.Keep
-	if c.Bytes > 0 {
-		n = min(n, s.Len-c.Bytes/v.entrySize())
-	}
-	if !c.Loss {
-		c.Before = older(c.Before, v.floor.Needs)
-	}
-	if n = v.count(c.Before, n); n <= c.Over && c.Bytes == 0 {
-		return 0
-	}
-	return n
 }
 
 // drastic reports whether the rule would take so much that it may be a typing mistake.

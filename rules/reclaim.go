@@ -1,6 +1,9 @@
 package rules
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 const (
 	// DeadPrefix starts the keys of dead-letter streams, which no rule governs.
@@ -10,6 +13,9 @@ const (
 	SurgeLimit  = 100
 	SurgeWindow = time.Minute
 )
+
+// IsDeadLetters reports whether key is that of a dead-letter stream.
+func IsDeadLetters(key string) bool { return strings.HasPrefix(key, DeadPrefix) }
 
 // Reclaim is the policy for entries that stay pending.
 type Reclaim struct {

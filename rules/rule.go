@@ -67,6 +67,11 @@ func (r *Rule) promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
 
 func (r *Rule) inDB(db int) bool { return r.DB == AnyDB || r.DB == db }
 
+// SameKeys reports whether two rules match the same keys, by the same patterns.
+func (r *Rule) SameKeys(other *Rule) bool {
+	return r.DB == other.DB && slices.EqualFunc(r.Match, other.Match, func(a, b Glob) bool { return a.text == b.text })
+}
+
 // A Set is the rules of one config, in order.
 type Set []*Rule
 

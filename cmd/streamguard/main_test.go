@@ -252,3 +252,23 @@ func TestDeadLettersAreListedAndGivenBack(t *testing.T) {
 	assert.Contains(t, copies, redistest.Encode(wide[1:]))
 	assert.Contains(t, s.verb(0, "dead list s"), "has no dead letters")
 }
+
+func TestReplayKeepsALetterThatItCannotSafelyGiveBack(t *testing.T) {
+	s := newSite(t, capped+"unacked = 'drop'\n[rule.reclaim]\nmin_idle = '1h'\nmax_deliveries = 1")
+	c := redistest.Dial(t, s.redis.Addr)
+	c.Do("XADD s 1 f old")
+	for _, group := range []string{"a", "b"} {
+		c.Pipeline("XGROUP CREATE s "+group+" 0", "XREADGROUP GROUP "+group+" c STREAMS s >", "XCLAIM s "+group+" c 0 1 IDLE 7200000 JUSTID")
+	}
+	s.verb(0, "sweep")
+	letters := func() int { return s.length("streamguard:dead:{s}") }
+	assert.Contains(t, s.verb(0, "dead replay s --group a"), "a trim may take them first")
+	c.Do("DEL s")
+	assert.Contains(t, s.verb(1, "dead replay s --copy"), "no longer exists")
+	c.Pipeline("XADD s 1 f new", "XGROUP CREATE s a $", "XGROUP CREATE s b $")
+	assert.Contains(t, s.verb(1, "dead replay s"), "add --copy", "the same ID is not the same entry")
+	assert.Equal(t, 2, letters())
+
+	s.verb(0, "dead replay s --copy")
+	assert.Equal(t, [2]int{2, 0}, [2]int{s.length("s"), letters()}, "one copy serves both groups")
+}

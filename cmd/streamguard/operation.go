@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -15,9 +14,9 @@ import (
 
 // A place is the stream that a verb is about.
 type place struct {
-	Key  string `arg:"" help:"The stream."`
-	DB   int    `help:"The stream's database." default:"0"`
-	JSON bool   `help:"Report as JSON."`
+	Key  string   `arg:"" help:"The stream."`
+	DB   database `help:"The stream's database (default 0)." placeholder:"N"`
+	JSON bool     `help:"Report as JSON."`
 }
 
 // An operation is what release and purge share: a preview, and an audit line.
@@ -38,10 +37,13 @@ func (id *entryID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Validate implements kong's check of the arguments.
-func (p *place) Validate() error {
-	if p.DB < 0 {
-		return errors.New("--db must be a database's number")
+type database int
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *database) UnmarshalText(text []byte) error {
+	n, ok := rules.ParseDB(text)
+	if *d = database(n); !ok {
+		return fmt.Errorf("%q is not a database's number", text)
 	}
 	return nil
 }
@@ -53,8 +55,8 @@ func (o *operation) open(ctx context.Context, a *app) (*streams.Target, *rules.R
 			return nil, nil, err
 		}
 	}
-	target, err := a.redis.Target(ctx, o.DB, o.Key)
-	return target, a.config.Rules.For(o.DB, []byte(o.Key)), err
+	target, err := a.redis.Target(ctx, int(o.DB), o.Key)
+	return target, a.config.Rules.For(int(o.DB), []byte(o.Key)), err
 }
 
 func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure error) {
@@ -65,7 +67,7 @@ func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure erro
 
 // audit records what the operator did, also if it failed midway.
 func (p *place) audit(a *app, rule *rules.Rule, e audit.Event, failure error) {
-	if e.DB, e.Key = p.DB, p.Key; rule != nil {
+	if e.DB, e.Key = int(p.DB), p.Key; rule != nil {
 		e.Rule = rule.Name
 	}
 	if operator, err := user.Current(); err == nil {

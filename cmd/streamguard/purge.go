@@ -16,6 +16,13 @@ type purgeCommand struct {
 	IDs []entryID `arg:"" optional:"" name:"id" help:"The entries to remove. With neither these nor --before, all are."`
 }
 
+func (*purgeCommand) Help() string {
+	return `Examples:
+
+	streamguard purge orders:eu
+	streamguard purge orders:eu --before 1700000000000-0 --yes`
+}
+
 type purgeResult struct {
 	Applied bool  `json:"applied"`
 	Removed int64 `json:"removed"`
@@ -27,7 +34,7 @@ func (c *purgeCommand) Validate() error {
 	if len(c.IDs) > 0 && c.Before != nil {
 		return errors.New("give either IDs or --before")
 	}
-	return c.operation.Validate()
+	return nil
 }
 
 func (c *purgeCommand) Run(ctx context.Context, flags *Flags) error {

@@ -14,6 +14,13 @@ type releaseCommand struct {
 	Group string `arg:"" help:"The group that is to give entries up."`
 }
 
+func (*releaseCommand) Help() string {
+	return `Examples:
+
+	streamguard release orders:eu billing
+	streamguard release orders:eu billing --yes`
+}
+
 type releaseResult struct {
 	Applied      bool     `json:"applied"`
 	Before       string   `json:"before"`

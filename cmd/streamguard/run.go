@@ -7,65 +7,152 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
 
 	"streamguard/internal/admin"
 	"streamguard/internal/config"
+	"streamguard/internal/monitor"
 	"streamguard/internal/streams"
 	"streamguard/proxy"
 )
 
-type runCommand struct{}
+type runCommand struct {
+	Watch bool `help:"Also reload when the config file's content changes." env:"STREAMGUARD_WATCH"`
+}
 
-func (runCommand) Run(ctx context.Context, flags *Flags) error {
+func (*runCommand) Help() string {
+	return `SIGHUP reloads the config. SIGTERM and SIGINT drain; a second one stops at once.
+
+Examples:
+
+	streamguard run --config /etc/streamguard/config.toml --watch
+	STREAMGUARD_PASSWORD=… streamguard run --upstream redis://streamguard@redis.internal:6379`
+}
+
+// A process is a running proxy. Only the goroutine of run changes it.
+type process struct {
+	*app
+	flags        *Flags
+	monitor      *monitor.Monitor
+	draining     atomic.Bool
+	stopSweeping func()
+}
+
+func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	// Waking a second thread costs more than a command does, and Redis often runs next door.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
 	}
-	return flags.with(func(a *app) error { return a.run(ctx) })
+	reloads := make(chan os.Signal, 1)
+	signal.Notify(reloads, syscall.SIGHUP)
+	if content, _ := os.ReadFile(flags.path()); c.Watch { // before loading, so that no change is missed
+		go watch(ctx, flags.path(), content, reloads)
+	}
+	return flags.with(func(a *app) error {
+		p := &process{app: a, flags: flags, monitor: monitor.New(a.keeper.Connected)}
+		a.audit.Listener = p.monitor.Event
+		p.monitor.Loaded(a.config.Rules)
+		return p.run(ctx, reloads)
+	})
 }
 
-func (a *app) run(ctx context.Context) error {
-	if err := a.redis.Ping(ctx); errors.Is(err, streams.ErrLogin) {
+func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
+	if err := p.redis.Ping(ctx); errors.Is(err, streams.ErrLogin) {
 		return err
 	} else if err != nil {
 		slog.Warn("clients get errors until Redis is up", "error", err)
 	}
-	clients, err := listen("listen", a.config.Listen)
+	clients, err := listen("listen", p.config.Listen)
 	if err != nil {
 		return err
 	}
 	defer clients.Close()
-	if loops(a.config.Upstream.Address, clients.Addr()) {
-		return fmt.Errorf("listen and upstream are both %s; point upstream at Redis", a.config.Upstream)
+	if loops(p.config.Upstream.Address, clients.Addr()) {
+		return fmt.Errorf("listen and upstream are both %s; point upstream at Redis", p.config.Upstream)
 	}
-	started := []any{"listen", clients.Addr(), "upstream", a.config.Upstream, "rules", len(a.config.Rules)}
+	started := []any{"version", version(), "listen", clients.Addr(), "upstream", p.config.Upstream, "rules", len(p.config.Rules)}
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	if a.config.Admin != (config.Address{}) {
-		probes, err := listen("admin", a.config.Admin)
+	if p.config.Admin != (config.Address{}) {
+		visitors, err := listen("admin", p.config.Admin)
 		if err != nil {
 			return err
 		}
-		started = append(started, "admin", probes.Addr())
-		server := admin.NewServer(a.redis.Ping)
-		background.Go(func() { _ = server.Serve(probes) }) // it returns only when closed
-		defer server.Close()
+		started = append(started, "admin", visitors.Addr())
+		site := admin.NewServer(&admin.Site{Version: version(), Upstream: p.config.Upstream.String(), Monitor: p.monitor, Ready: p.ready, Trouble: p.trouble})
+		background.Go(func() { _ = site.Serve(visitors) }) // it returns only when closed
+		defer site.Close()
 	}
 
 	// The keeper outlasts ctx, since commands in flight may still wait for it.
 	keeping, stopKeeping := context.WithCancel(context.Background())
 	defer stopKeeping()
-	background.Go(func() { a.keeper.Run(keeping) })
-	background.Go(func() { a.sweeper().Run(keeping, a.config.SweepInterval) })
+	background.Go(func() { p.keeper.Run(keeping) })
+	p.startSweeping()
 
-	if slog.Info("streamguard is running", started...); len(a.config.Rules) == 0 {
+	server, served := proxy.NewServer(p.config, p.parts(p.monitor)), make(chan error, 1)
+	go func() { served <- server.Serve(clients) }()
+	if slog.Info("streamguard is running", started...); len(p.config.Rules) == 0 {
 		slog.Warn("the config has no [[rule]], so no stream is governed")
 	}
-	context.AfterFunc(ctx, func() { _ = clients.Close() })
-	return proxy.NewServer(a.config, a.redis, a.keeper, a.reclaimer, a.audit).Serve(clients)
+	for ctx.Err() == nil {
+		select {
+		case <-reloads:
+			p.reload()
+		case <-ctx.Done():
+		}
+	}
+
+	signal.Reset(os.Interrupt, syscall.SIGTERM)
+	p.draining.Store(true)
+	slog.Info("draining", "drain_delay", p.config.DrainDelay, "drain_timeout", p.config.DrainTimeout)
+	time.Sleep(p.config.DrainDelay)
+	_ = clients.Close()
+	err = <-served
+	background.Go(p.stopSweeping)
+	server.Drain(p.config.DrainTimeout * 19 / 20) // the rest is for closing
+	p.redis.Close()                               // or a look-up could outlast the timeout
+	return err
+}
+
+func (p *process) startSweeping() {
+	ctx, cancel := context.WithCancel(context.Background())
+	sweeper, interval := p.sweeper(), p.config.SweepInterval
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { sweeper.Run(ctx, interval, p.monitor.Swept) })
+	p.stopSweeping = func() {
+		cancel()
+		sweeping.Wait()
+	}
+}
+
+var errDraining = errors.New("streamguard is shutting down")
+
+func (p *process) ready(ctx context.Context) error {
+	if p.draining.Load() {
+		return errDraining
+	}
+	return p.redis.Ping(ctx)
+}
+
+// trouble is what the status page says is wrong with the process itself.
+func (p *process) trouble() (problems []string) {
+	if p.draining.Load() {
+		problems = append(problems, errDraining.Error()+".")
+	}
+	if !p.keeper.Connected() {
+		problems = append(problems, "Redis cannot be reached.")
+	}
+	if p.audit.Failing() {
+		problems = append(problems, "audit_log cannot be written, so sweeps remove nothing.")
+	}
+	return problems
 }
 
 // listen opens the address that the named setting gives.

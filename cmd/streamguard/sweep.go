@@ -20,6 +20,15 @@ type sweepCommand struct {
 	JSON bool     `help:"Report as JSON."`
 }
 
+func (*sweepCommand) Help() string {
+	return `It does what streamguard plan shows.
+
+Examples:
+
+	streamguard sweep
+	streamguard sweep --yes orders:eu`
+}
+
 type sweepResult struct {
 	Streams  int              `json:"streams"`
 	Removed  int64            `json:"removed"`
@@ -37,10 +46,13 @@ func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 		result := sweepResult{Reports: []streams.Report{}}
 		sweeper := a.sweeper()
 		sweeper.Keys, sweeper.Force = slices.Compact(slices.Sorted(slices.Values(c.Keys))), c.Yes
+		progress := newProgress()
 		err := sweeper.Pass(ctx, func(r streams.Report) {
 			delete(missing, r.Key)
 			result.add(r)
+			progress.show(result.Streams)
 		})
+		progress.clear()
 		for _, key := range sweeper.Keys {
 			if missing[rules.Escape(key)] {
 				err = errors.Join(err, fmt.Errorf("%s is not a stream that a rule governs", rules.Quote(key)))

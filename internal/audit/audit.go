@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"streamguard/rules"
@@ -36,6 +38,8 @@ const (
 	DeadLetter   Action = "dead_letter"   // entries became dead letters
 	Dismiss      Action = "dismiss"       // consumers past consumer_ttl were removed
 	Replay       Action = "replay"        // an operator gave dead letters back
+	Withhold     Action = "withhold"      // exhausted entries stay pending, because dead letters are limited
+	Reload       Action = "reload"        // the config was read again
 
 	check Action = "check" // the log was shown to be writable
 )
@@ -59,6 +63,9 @@ type Event struct {
 	Error    string
 }
 
+// Host returns Client without its port.
+func (e *Event) Host() string { return e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))] }
+
 const (
 	// mostUnwritten bounds what is held in memory while the file cannot be written.
 	mostUnwritten = 8 << 20
@@ -68,6 +75,9 @@ const (
 
 // A Log takes events without blocking, and writes them in the background.
 type Log struct {
+	// Listener, if set before the first event, sees each one, with its names escaped.
+	Listener func(*Event)
+
 	wake, stop, stopped chan struct{}
 
 	mu      sync.Mutex
@@ -81,7 +91,7 @@ type Log struct {
 	file    *os.File
 	taken   []byte // lines on their way to the file
 	written time.Time
-	failing bool
+	failing atomic.Bool
 }
 
 // Open returns a log that appends to path, or to standard error if path is empty. A file
@@ -109,6 +119,9 @@ func rename(_ []string, a slog.Attr) slog.Attr {
 // Record adds an event.
 func (l *Log) Record(e Event) {
 	e.Key, e.Group, e.User = rules.Escape(e.Key), rules.Escape(e.Group), rules.Escape(e.User)
+	if l.Listener != nil {
+		l.Listener(&e)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.folds.absorb(e, time.Now()) {
@@ -133,7 +146,7 @@ func (l *Log) line(e Event, count int64) {
 		}
 	}
 	text := func(name, value string) { add(value != "", slog.String(name, value)) }
-	add(e.Action != check, slog.Int("db", e.DB))
+	add(e.Action != check && e.Action != Reload, slog.Int("db", e.DB))
 	text("key", e.Key)
 	text("rule", e.Rule)
 	text("command", e.Command)
@@ -171,14 +184,33 @@ func (l *Log) run() {
 	}
 }
 
+// Reopen makes later lines go to path.
+func (l *Log) Reopen(path string) {
+	_ = l.flush() // what is left goes to the new file
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.closeFile()
+	l.path = path
+}
+
+func (l *Log) closeFile() {
+	if l.file != nil && l.path != "" {
+		_ = l.file.Close()
+	}
+	l.file, l.written = nil, time.Time{}
+}
+
+// Failing reports whether the last write failed.
+func (l *Log) Failing() bool { return l.failing.Load() }
+
 // Writable returns an error unless lines are reaching the file. Ask before removing
 // entries. A full disk shows only on a write, so after a quiet minute it writes a line.
 func (l *Log) Writable() error {
-	if err := l.flush(); err != nil || l.path == "" {
+	if err := l.flush(); err != nil {
 		return err
 	}
 	l.writing.Lock()
-	quiet := time.Since(l.written) > trustFor
+	quiet := l.path != "" && time.Since(l.written) > trustFor
 	l.writing.Unlock()
 	if quiet {
 		l.mu.Lock()
@@ -195,8 +227,8 @@ func (l *Log) flush() error {
 	if err != nil {
 		err = fmt.Errorf("audit_log cannot be written, so sweep, release and purge change nothing: %w", err)
 	}
-	if failing := err != nil; failing != l.failing {
-		if l.failing = failing; failing {
+	if failing := err != nil; l.failing.Swap(failing) != failing {
+		if failing {
 			slog.Error(err.Error())
 		} else {
 			slog.Info("audit_log can be written again")
@@ -214,8 +246,7 @@ func (l *Log) rotated() bool {
 
 func (l *Log) write() (err error) {
 	if l.file != nil && l.path != "" && l.rotated() {
-		_ = l.file.Close()
-		l.file, l.written = nil, time.Time{}
+		l.closeFile()
 	}
 	if l.file == nil && l.path == "" {
 		l.file = os.Stderr
@@ -262,7 +293,5 @@ func (l *Log) Close() {
 	if l.flush() != nil {
 		_, _ = os.Stderr.Write(append(l.taken, l.take()...))
 	}
-	if l.file != nil && l.path != "" {
-		_ = l.file.Close()
-	}
+	l.closeFile()
 }

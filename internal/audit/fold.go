@@ -1,9 +1,6 @@
 package audit
 
-import (
-	"strings"
-	"time"
-)
+import "time"
 
 const (
 	// The first events of a kind get a line each. Later ones share a line a window, and
@@ -42,8 +39,7 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 	if *fs == nil {
 		*fs = folds{}
 	}
-	host := e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))]
-	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, e.Group, host}
+	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, e.Group, e.Host()}
 	f := (*fs)[k]
 	if noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0; f == nil {
 		if noisy && len(*fs) >= mostNoisyKinds {

@@ -22,13 +22,28 @@ import (
 
 // Config is a valid configuration, with defaults filled in.
 type Config struct {
-	Listen           Address
-	Upstream         Upstream
-	Admin            Address // zero: off
-	ShareConnections bool
-	AuditLog         string // empty: standard error
-	SweepInterval    time.Duration
-	Rules            rules.Set
+	Listen                   Address
+	Upstream                 Upstream
+	Admin                    Address // zero: off
+	ShareConnections         bool
+	AuditLog                 string // empty: standard error
+	SweepInterval            time.Duration
+	DrainDelay, DrainTimeout time.Duration
+	PasswordFile             string
+	Rules                    rules.Set
+	Empty                    bool // the file sets nothing
+}
+
+// Default returns the config of an empty file.
+func Default() *Config {
+	return &Config{
+		Listen:           Address{"tcp", "127.0.0.1:6380"},
+		Upstream:         Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
+		Admin:            Address{"tcp", "127.0.0.1:9380"},
+		ShareConnections: true,
+		SweepInterval:    10 * time.Second,
+		DrainTimeout:     20 * time.Second,
+	}
 }
 
 // Load reads the file at path. If the file is wrong, the error is a [Mistakes].
@@ -41,11 +56,31 @@ func Load(path string) (*Config, error) {
 		return nil, fmt.Errorf("cannot read the config (set its path with --config): %w", err)
 	}
 	c, err := Parse(path, string(data))
-	if err == nil && c.AuditLog != "" && !filepath.IsAbs(c.AuditLog) {
-		// So that the proxy and a sweep from cron write to the same file.
-		c.AuditLog = filepath.Join(filepath.Dir(path), c.AuditLog)
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	// So that the proxy and a sweep from cron mean the same files.
+	for _, file := range []*string{&c.AuditLog, &c.PasswordFile} {
+		if *file != "" && !filepath.IsAbs(*file) {
+			*file = filepath.Join(filepath.Dir(path), *file)
+		}
+	}
+	return c, nil
+}
+
+// FindPassword gives Upstream the password from the environment, or else from password_file,
+// in place of any in its URL.
+func (c *Config) FindPassword(environment string) error {
+	if environment != "" {
+		c.Upstream.Password = environment
+	} else if c.PasswordFile != "" {
+		data, err := os.ReadFile(c.PasswordFile)
+		if err != nil {
+			return fmt.Errorf("cannot read password_file: %w", err)
+		}
+		c.Upstream.Password = strings.TrimRight(string(data), "\r\n")
+	}
+	return nil
 }
 
 // Parse reads a config's text. path is used only in messages.
@@ -55,13 +90,8 @@ func Parse(path, text string) (*Config, error) {
 	if _, err := toml.Decode(text, &top); err != nil {
 		return nil, Mistakes{r.syntax(err)}
 	}
-	c := &Config{
-		Listen:           Address{"tcp", "127.0.0.1:6380"},
-		Upstream:         Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
-		Admin:            Address{"tcp", "127.0.0.1:9380"},
-		ShareConnections: true,
-		SweepInterval:    10 * time.Second,
-	}
+	c := Default()
+	c.Empty = len(top) == 0
 	tables, ok := top["rule"].tables()
 	if !ok {
 		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")

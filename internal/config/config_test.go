@@ -21,6 +21,8 @@ upstream = "redis://me:p%40ss@db:7000"
 admin = ""
 share_connections = false
 sweep_interval = "1m30s"
+drain_delay = "0s"
+drain_timeout = "1m"
 
 [[rule]]
 name = "a"
@@ -49,7 +51,7 @@ consumer_ttl = "1d"
 
 func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
 	want := &Config{
-		Listen: Address{"unix", "/run/s.sock"}, Upstream: Upstream{Address{"tcp", "db:7000"}, "me", "p@ss"}, SweepInterval: 90 * time.Second,
+		Listen: Address{"unix", "/run/s.sock"}, Upstream: Upstream{Address{"tcp", "db:7000"}, "me", "p@ss"}, SweepInterval: 90 * time.Second, DrainTimeout: time.Minute,
 		Rules: rules.Set{{
 			Name: "a", Match: rules.Globs{rules.NewGlob("a:*"), rules.NewGlob(`b\*`)}, DB: 2,
 			MaxLen: 100_000, MaxAge: 168 * time.Hour, MaxBytes: 3 << 19, Exact: true, MaxTrim: 500, MinLen: 10, MinAge: 24 * time.Hour,
@@ -74,7 +76,7 @@ func TestDefaults(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &Config{
 		Listen: Address{"tcp", "127.0.0.1:6380"}, Upstream: Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
-		Admin: Address{"tcp", "127.0.0.1:9380"}, ShareConnections: true, SweepInterval: 10 * time.Second,
+		Admin: Address{"tcp", "127.0.0.1:9380"}, ShareConnections: true, SweepInterval: 10 * time.Second, DrainTimeout: 20 * time.Second,
 		Rules: rules.Set{{Name: "a*", Match: rules.Globs{rules.NewGlob("a*")}, DB: rules.AnyDB, MaxLen: 5, MaxTrim: 100_000}},
 	}, got)
 }

@@ -12,10 +12,10 @@ import (
 
 // A Mistake is one thing wrong in a config file.
 type Mistake struct {
-	Path    string
-	Line    int
-	Text    string // the line at fault, without any password
-	Problem string // what is wrong, and the fix
+	Path    string `json:"file"`
+	Line    int    `json:"line"`
+	Text    string `json:"text"`    // the line at fault, without any password
+	Problem string `json:"problem"` // what is wrong, and the fix
 }
 
 // Mistakes is all that is wrong in a config file, in the order of its lines.
@@ -47,7 +47,7 @@ type source struct {
 }
 
 // secrets matches, after its first group, what may be a login.
-var secrets = regexp.MustCompile(`(?i)(://|^upstream\W+)[^/].*@|((?:pass|secret|auth)\w*\s*[=:]\s*).*`)
+var secrets = regexp.MustCompile(`(?i)(://|^upstream\W+)[^/].*@|((?:pass(?:word|wd)?|secret|auth)\s*[=:]\s*).*`)
 
 func (s *source) mistake(line int, problem string) Mistake {
 	line = max(1, min(line, len(s.lines)))

@@ -30,6 +30,9 @@ var topSettings = map[string]setting[Config]{
 	"admin":             field(`"127.0.0.1:9380"`, value.optionalAddress, func(c *Config) *Address { return &c.Admin }),
 	"share_connections": field(`true`, value.boolean, func(c *Config) *bool { return &c.ShareConnections }),
 	"audit_log":         field(`"audit.jsonl"`, value.text, func(c *Config) *string { return &c.AuditLog }),
+	"password_file":     field(`"/run/secrets/redis"`, value.text, func(c *Config) *string { return &c.PasswordFile }),
+	"drain_delay":       field(`"5s"`, value.durationOrZero, func(c *Config) *time.Duration { return &c.DrainDelay }),
+	"drain_timeout":     field(`"20s"`, value.duration, func(c *Config) *time.Duration { return &c.DrainTimeout }),
 	"sweep_interval":    field(`"10s"`, value.duration, func(c *Config) *time.Duration { return &c.SweepInterval }),
 }
 

@@ -126,6 +126,14 @@ func (v value) duration() (time.Duration, error) {
 	return time.Duration(d), nil
 }
 
+func (v value) durationOrZero() (time.Duration, error) {
+	d, err := v.duration()
+	if n, _ := v.integer(); errors.Is(err, errNotPositive) && n == 0 && !strings.HasPrefix(fmt.Sprint(v.raw), "-") {
+		return 0, nil
+	}
+	return d, err
+}
+
 func (v value) size() (int64, error) {
 	s, _ := v.raw.(string)
 	s = strings.TrimSpace(s)

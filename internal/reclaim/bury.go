@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,40 +19,44 @@ import (
 //go:embed bury.lua
 var burySource string
 
-var buryScript = redis.NewScript(burySource)
+//go:embed packed.lua
+var packedSource string
+
+var buryScript = redis.NewScript(packedSource + burySource)
 
 // buryRetry is how long a group goes without dead letters after a limit has stopped one.
 const buryRetry = 5 * time.Second
 
-// bury turns exhausted entries into dead letters, and returns those that it had to leave
-// pending. They are retried like any other.
-func (g *Group) bury(ctx context.Context, ids []string) (left []string) {
-	if len(ids) == 0 || time.Now().Before(g.buryAfter) {
-		return ids
+// bury turns a page's exhausted entries into dead letters, and returns the stuck entries
+// that are left. Those that a limit has kept pending are among them, to be retried.
+func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
+	if len(p.exhausted) == 0 || time.Now().Before(g.buryAfter) {
+		return p.stuck
 	}
 	policy, dead := g.rule.Reclaim, DeadKey(g.key)
+	times := "streamguard:surge:" + strings.TrimPrefix(dead, rules.DeadPrefix) + ":" + g.group
 	args := []any{g.group, policy.MinIdle.Milliseconds(), policy.MaxDeliveries, policy.MaxDeadLetters, rules.SurgeLimit, rules.SurgeWindow.Milliseconds()}
-	for _, id := range ids {
+	for _, id := range p.exhausted {
 		args = append(args, id)
 	}
-	result, err := buryScript.Run(ctx, g.client(), []string{g.key, dead}, args...).Slice()
+	result, err := buryScript.Run(ctx, g.client(), []string{g.key, dead, times}, args...).StringSlice()
 	why := fmt.Sprintf("cannot write dead letters: %v", err)
 	if err == nil {
-		moved, vanished, dealtWith := result[0].(int64), result[1].(int64), result[2].(int64)
-		g.record(audit.DeadLetter, moved, audit.Event{})
-		g.record(audit.Vanish, vanished, audit.Event{})
-		switch ids = ids[dealtWith:]; result[3] {
+		moved, stop := result[:len(result)-1], result[len(result)-1]
+		g.record(audit.DeadLetter, int64(len(moved)), audit.Event{})
+		p.stuck = slices.DeleteFunc(p.stuck, func(id string) bool { return slices.Contains(moved, id) })
+		switch stop {
 		case "full":
 			why = fmt.Sprintf("the dead-letter stream %s is full, at max_dead_letters; replay or trim it", rules.Quote(dead))
 		case "surge":
 			why = fmt.Sprintf("a surge: the group has had %d dead letters within a minute, so further failures are retried", rules.SurgeLimit)
 		default:
-			return nil
+			return p.stuck
 		}
 	}
 	g.buryAfter = time.Now().Add(buryRetry)
-	g.report(why)
-	return ids
+	g.reportAs(audit.Withhold, why)
+	return p.stuck
 }
 
 var slotTable = crc16.MakeTable(crc16.CRC16_XMODEM)

@@ -7,15 +7,16 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/tidwall/redcon"
 )
 
-//go:embed restore.lua
-var restoreSource string
+//go:embed replay.lua
+var replaySource string
 
-var restoreScript = redis.NewScript(restoreSource)
+var replayScript = redis.NewScript(packedSource + replaySource)
 
 // A Letter is an entry that a group failed too often, as bury.lua stored it.
 type Letter struct {
@@ -43,9 +44,9 @@ func Letters(ctx context.Context, client *redis.Client, key string) iter.Seq2[Le
 			if page.Count == 0 {
 				break
 			}
-			for entry := range elements(page) {
+			for entry := range page.ForEach {
 				letter, err := readLetter(entry)
-				if start = "(" + letter.ID; !yield(letter, err) {
+				if letter.Key, start = key, "("+letter.ID; !yield(letter, err) {
 					return
 				}
 			}
@@ -56,10 +57,8 @@ func Letters(ctx context.Context, client *redis.Client, key string) iter.Seq2[Le
 	}
 }
 
-func elements(array redcon.RESP) iter.Seq[redcon.RESP] { return array.ForEach }
-
 func words(array redcon.RESP) (all []string) {
-	for word := range elements(array) {
+	for word := range array.ForEach {
 		all = append(all, word.String())
 	}
 	return all
@@ -67,7 +66,7 @@ func words(array redcon.RESP) (all []string) {
 
 func readLetter(entry redcon.RESP) (l Letter, err error) {
 	var stored []string
-	for part := range elements(entry) {
+	for part := range entry.ForEach {
 		if part.Type == redcon.Array {
 			stored = words(part)
 		} else {
@@ -78,7 +77,7 @@ func readLetter(entry redcon.RESP) (l Letter, err error) {
 	if len(stored) < header+2 || stored[0] != "streamguard:key" {
 		return l, fmt.Errorf("entry %s of the dead-letter stream is not a dead letter", l.ID)
 	}
-	l.Key, l.Group, l.OriginalID, l.Fields = stored[1], stored[3], stored[5], stored[header:]
+	l.Group, l.OriginalID, l.Fields = stored[3], stored[5], stored[header:]
 	if stored[9] == "packed" {
 		_, packed := redcon.ReadNextRESP([]byte(stored[header+1]))
 		l.Fields = words(packed)
@@ -87,17 +86,47 @@ func readLetter(entry redcon.RESP) (l Letter, err error) {
 	return l, err
 }
 
-// Restore gives the original entry back to the group that failed it, and to no other. It
-// reports false, and changes nothing, if that entry is no longer in the stream.
-func (l *Letter) Restore(ctx context.Context, client *redis.Client) (bool, error) {
-	return restoreScript.Run(ctx, client, []string{l.Key, DeadKey(l.Key)}, l.Group, l.OriginalID, l.ID).Bool()
+// An Outcome is what came of giving a letter back.
+type Outcome string
+
+// The outcomes.
+const (
+	Done  Outcome = "done"
+	Taken Outcome = "taken" // another replay has dealt with it
+	Gone  Outcome = "gone"  // the original is no longer in the stream, and nothing was changed
+)
+
+func (l *Letter) replay(ctx context.Context, client *redis.Client, how string) (Outcome, error) {
+	outcome, err := replayScript.Run(ctx, client, []string{l.Key, DeadKey(l.Key)}, l.ID, how).Text()
+	if err != nil && strings.Contains(err.Error(), "NOGROUP") {
+		err = errors.New("the stream or the group no longer exists; create it first")
+	}
+	return Outcome(outcome), err
 }
 
-// Copy adds the entry to its stream anew, where every group will see it. The letter goes
-// only after that has succeeded, so an interruption can repeat a copy but not lose one.
-func (l *Letter) Copy(ctx context.Context, client *redis.Client) error {
-	if err := client.XAdd(ctx, &redis.XAddArgs{Stream: l.Key, Values: l.Fields}).Err(); err != nil {
-		return err
+// Restore makes the original entry pending again in the group that failed it, and in no
+// other. The letter is removed, unless it is to be kept.
+func (l *Letter) Restore(ctx context.Context, client *redis.Client, keep bool) (Outcome, error) {
+	if keep {
+		return l.replay(ctx, client, "restore and keep")
 	}
+	return l.replay(ctx, client, "restore")
+}
+
+// Copy adds the entry to its stream anew, where every group will see it, and removes the letter.
+func (l *Letter) Copy(ctx context.Context, client *redis.Client) (Outcome, error) {
+	outcome, err := l.replay(ctx, client, "copy")
+	if outcome != "too wide" {
+		return outcome, err
+	}
+	// For a script, that is. In two steps, an interruption can repeat a copy but not lose one.
+	if err := client.XAdd(ctx, &redis.XAddArgs{Stream: l.Key, Values: l.Fields}).Err(); err != nil {
+		return "", err
+	}
+	return Done, l.Discard(ctx, client)
+}
+
+// Discard removes the letter.
+func (l *Letter) Discard(ctx context.Context, client *redis.Client) error {
 	return client.XDel(ctx, DeadKey(l.Key), l.ID).Err()
 }

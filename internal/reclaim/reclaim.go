@@ -3,18 +3,17 @@
 package reclaim
 
 import (
-	"bytes"
 	"context"
+	"hash/maphash"
 	"log/slog"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
 	"streamguard/internal/audit"
-	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 	"streamguard/rules"
 )
@@ -30,8 +29,9 @@ const (
 
 	// remembered bounds the memory for groups, at groupCost and the names' length each.
 	// Forgetting one only restarts its walk.
-	remembered = 16 << 20
-	groupCost  = 300
+	remembered  = 16 << 20
+	groupCost   = 400
+	mostReaders = 10_000
 )
 
 // A Reclaimer keeps a place in the pending list of each group that it has seen.
@@ -39,6 +39,7 @@ type Reclaimer struct {
 	redis *streams.Redis
 	audit *audit.Log
 	warn  *rate.Limiter
+	seed  maphash.Seed
 
 	mu     sync.Mutex
 	groups map[name]*Group
@@ -56,7 +57,12 @@ type Group struct {
 	name
 	rule *rules.Rule
 
+	handedOver atomic.Bool // the last read got stuck entries
+
 	walking sync.Mutex
+	// readers is when each consumer last read, by a hash of its name. Before 7.2, Redis takes
+	// one that finds nothing for idle.
+	readers map[uint64]time.Time
 	cursor  rules.ID  // where the readers' walk goes on
 	stuck   []string  // IDs found by it, and not yet claimed
 	found   time.Time // when they were
@@ -69,15 +75,18 @@ type Group struct {
 
 // New returns a reclaimer that works with the proxy's own login.
 func New(redis *streams.Redis, log *audit.Log) *Reclaimer {
-	return &Reclaimer{redis: redis, audit: log, warn: rate.NewLimiter(rate.Every(10*time.Second), 20), groups: map[name]*Group{}}
+	return &Reclaimer{redis: redis, audit: log, seed: maphash.MakeSeed(), warn: rate.NewLimiter(rate.Every(10*time.Second), 20), groups: map[name]*Group{}}
 }
 
 // Group returns a group of a stream that rule governs.
 func (r *Reclaimer) Group(db int, key, group []byte, rule *rules.Rule) *Group {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g := r.groups[name{db, string(key), string(group)}]; g != nil {
+	if g := r.groups[name{db, string(key), string(group)}]; g != nil && g.rule == rule {
 		return g
+	} else if g != nil {
+		r.cost -= groupCost + len(key) + len(group)
+		delete(r.groups, g.name)
 	}
 	for old := range r.groups { // starts at a random place
 		if r.cost < remembered {
@@ -86,7 +95,7 @@ func (r *Reclaimer) Group(db int, key, group []byte, rule *rules.Rule) *Group {
 		delete(r.groups, old)
 		r.cost -= groupCost + len(old.key) + len(old.group)
 	}
-	g := &Group{Reclaimer: r, name: name{db, string(key), string(group)}, rule: rule}
+	g := &Group{Reclaimer: r, name: name{db, string(key), string(group)}, rule: rule, readers: map[uint64]time.Time{}}
 	r.groups[g.name] = g
 	r.cost += groupCost + len(key) + len(group)
 	return g
@@ -95,19 +104,26 @@ func (r *Reclaimer) Group(db int, key, group []byte, rule *rules.Rule) *Group {
 // Key returns the group's stream.
 func (g *Group) Key() string { return g.key }
 
-// Wait returns 0 if entries are stuck, or else how long until it is worth asking again.
-// It looks at Redis only if that time has come.
-func (g *Group) Wait(ctx context.Context) time.Duration {
+// Wait returns 0 if entries are stuck, or else how long until it is worth asking again for
+// the consumer. It looks at Redis only if that time has come, and first calls settle: an XACK
+// that the client has sent must land before its entry is taken for a dead letter.
+func (g *Group) Wait(ctx context.Context, consumer []byte, settle func() bool) time.Duration {
 	g.walking.Lock()
 	defer g.walking.Unlock()
 	now := time.Now()
-	// Within min_idle, nobody else can have raised a delivery count and left the entry stuck again.
-	if len(g.stuck) > 0 && now.Sub(g.found) > min(g.rule.Reclaim.MinIdle, LongestWait) {
-		g.cursor, _ = rules.ParseID([]byte(g.stuck[0]))
-		g.stuck, g.due = nil, now
+	if g.rule.Reclaim.ConsumerTTL > 0 && len(g.readers) < mostReaders {
+		g.readers[maphash.Bytes(g.seed, consumer)] = now
 	}
-	if len(g.stuck) == 0 && !now.Before(g.due) {
-		g.look(ctx, now)
+	// Within min_idle, nobody else can have raised a delivery count and left the entry stuck again.
+	if now.Sub(g.found) > min(g.rule.Reclaim.MinIdle, LongestWait) {
+		g.rewind()
+	}
+	if due := func() bool { return len(g.stuck) == 0 && !now.Before(g.due) }; due() {
+		g.walking.Unlock()
+		settled := settle()
+		if g.walking.Lock(); settled && due() {
+			g.look(ctx, time.Now())
+		}
 	}
 	if len(g.stuck) > 0 {
 		return 0
@@ -131,7 +147,7 @@ func (g *Group) look(ctx context.Context, now time.Time) {
 		if next := now.Add(p.wait); next.Before(g.soonest) {
 			g.soonest = next
 		}
-		if g.stuck = append(p.stuck, g.bury(ctx, p.exhausted)...); len(g.stuck) > 0 || g.cursor == (rules.ID{}) {
+		if g.stuck = g.bury(ctx, p); len(g.stuck) > 0 || g.cursor == (rules.ID{}) {
 			break
 		}
 	}
@@ -146,8 +162,9 @@ func (g *Group) look(ctx context.Context, now time.Time) {
 
 // A page is part of a pending list, sorted by what is to become of it.
 type page struct {
-	stuck, exhausted []string
-	wait             time.Duration // until one of the others is stuck
+	stuck     []string
+	exhausted []string      // of those
+	wait      time.Duration // until one of the others is stuck
 }
 
 // page reads on from cursor and moves it, to zero at the list's end. It does not have Redis
@@ -162,13 +179,10 @@ func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) 
 	policy := g.rule.Reclaim
 	p.wait, *cursor = policy.MinIdle, rules.ID{}
 	for _, entry := range pending {
-		switch wait := policy.Wait(entry.Idle); {
-		case wait > 0:
+		if wait := policy.Wait(entry.Idle); wait > 0 {
 			p.wait = min(p.wait, wait)
-		case policy.Exhausted(entry.RetryCount):
+		} else if p.stuck = append(p.stuck, entry.ID); policy.Exhausted(entry.RetryCount) {
 			p.exhausted = append(p.exhausted, entry.ID)
-		default:
-			p.stuck = append(p.stuck, entry.ID)
 		}
 	}
 	if len(pending) == pageLength {
@@ -176,46 +190,6 @@ func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) 
 		*cursor = last.Next()
 	}
 	return p, nil
-}
-
-// Claim gives up to most stuck entries (0: a page) to a consumer, and returns each as Redis
-// encodes it in a read's reply. The client must have shown that it may read the group.
-// XCLAIM checks the idle time itself, so no two proxies hand out one entry.
-func (g *Group) Claim(ctx context.Context, consumer []byte, most int64, by audit.Event) (entries [][]byte) {
-	g.walking.Lock()
-	ids := g.stuck
-	if most > 0 {
-		ids = ids[:min(most, int64(len(ids)))]
-	}
-	g.stuck = g.stuck[len(ids):]
-	g.walking.Unlock()
-	if len(ids) == 0 {
-		return nil
-	}
-
-	args := append(make([]any, 0, 5+len(ids)), "XCLAIM", g.key, g.group, consumer, g.rule.Reclaim.MinIdle.Milliseconds())
-	for _, id := range ids {
-		args = append(args, id)
-	}
-	reply, err := g.client().DoRaw(ctx, args...).Bytes()
-	if err != nil {
-		g.report(err.Error())
-		return nil
-	} else if reply[0] == '-' {
-		g.report(string(reply[1 : len(reply)-2]))
-		return nil
-	}
-	// For an entry that is gone, 6.2 gives a nil and later versions give nothing.
-	entries = slices.DeleteFunc(resp.Elements(reply), func(entry []byte) bool { return entry[0] != '*' || entry[1] == '-' })
-	if len(entries) < len(ids) {
-		claimed := map[string]bool{}
-		for _, entry := range entries {
-			claimed[string(bytes.SplitN(entry, []byte("\r\n"), 4)[2])] = true
-		}
-		g.clearVanished(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return claimed[id] }))
-	}
-	g.record(audit.Reclaim, int64(len(entries)), by)
-	return entries
 }
 
 func (g *Group) client() *redis.Client { return g.redis.DB(g.db) }
@@ -229,8 +203,10 @@ func (g *Group) record(action audit.Action, n int64, e audit.Event) {
 }
 
 // report says why entries stay pending.
-func (g *Group) report(why string) {
-	g.record(audit.Doubt, 0, audit.Event{Error: why})
+func (g *Group) report(why string) { g.reportAs(audit.Doubt, why) }
+
+func (g *Group) reportAs(action audit.Action, why string) {
+	g.record(action, 0, audit.Event{Error: why})
 	if g.warn.Allow() {
 		slog.Warn("entries stay pending", "db", g.db, "key", rules.Escape(g.key), "group", rules.Escape(g.group), "why", why)
 	}

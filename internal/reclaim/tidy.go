@@ -4,6 +4,8 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"hash/maphash"
+	"maps"
 	"slices"
 	"time"
 
@@ -70,10 +72,10 @@ func (g *Group) tidyPage(ctx context.Context) (more bool, err error) {
 	defer g.walking.Unlock()
 	p, err := g.page(ctx, &g.tidied)
 	if g.rule.Observe {
-		g.record(audit.Reclaim, int64(len(p.stuck)), audit.Event{})
+		g.record(audit.Reclaim, int64(len(p.stuck)-len(p.exhausted)), audit.Event{})
 		g.record(audit.DeadLetter, int64(len(p.exhausted)), audit.Event{})
 	} else {
-		g.clearVanished(ctx, append(p.stuck, g.bury(ctx, p.exhausted)...))
+		g.clearVanished(ctx, g.bury(ctx, p))
 	}
 	return g.tidied != rules.ID{}, err
 }
@@ -93,11 +95,16 @@ func (g *Group) clearVanished(ctx context.Context, ids []string) {
 func (g *Group) dismiss(ctx context.Context) error {
 	consumers, err := g.client().XInfoConsumers(ctx, g.key, g.group).Result()
 	var names []string
+	g.walking.Lock()
+	maps.DeleteFunc(g.readers, func(_ uint64, last time.Time) bool {
+		return time.Since(last) > max(g.rule.Reclaim.ConsumerTTL, 2*LongestWait)
+	})
 	for _, c := range consumers {
-		if g.rule.Reclaim.Abandoned(c.Idle, c.Pending) {
+		if _, reading := g.readers[maphash.String(g.seed, c.Name)]; !reading && g.rule.Reclaim.Abandoned(c.Idle, c.Pending) {
 			names = append(names, c.Name)
 		}
 	}
+	g.walking.Unlock()
 	for names := range slices.Chunk(names, scriptItems) {
 		n := int64(len(names))
 		if !g.rule.Observe {

@@ -70,7 +70,7 @@ func (t *Ticket) Join(other *Ticket) bool {
 func (k *Keeper) Admit(w *Write, t *Ticket) (full *rules.Group) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	s := k.stream(w.DB, w.Key, w.Rule)
+	s := k.stream(w.DB, w.Key)
 	*t = Ticket{stream: s, amount: rules.Amount{Entries: 1, Bytes: w.Bytes}}
 	if full = k.awaitRoom(s, w, t.amount); full != nil {
 		*t = Ticket{}
@@ -115,7 +115,8 @@ func (k *Keeper) chooseTrim(s *stream, w *Write) {
 	for renewed, landed := false, false; ; {
 		nth := s.admitted.Entries + 1 - s.base.Entries
 		w.Rule.Inject(w.Own, &s.permit, nth, &w.Injection)
-		if w.Term < rules.Unlimited && (w.Delayed || k.holds > 0 || !s.lease.open(w.Time)) {
+		// After a reload, the permit may be another rule's.
+		if w.Rule != s.rule || w.Term < rules.Unlimited && (w.Delayed || k.holds > 0 || !s.lease.open(w.Time)) {
 			w.Term = 0
 		}
 		switch {
@@ -173,10 +174,10 @@ func (k *Keeper) awaitLook(s *stream, w *Write, why Wait) bool {
 }
 
 // Expect starts the look-up that a coming write will wait for, if it is the stream's first.
-func (k *Keeper) Expect(db int, key []byte, rule *rules.Rule) {
+func (k *Keeper) Expect(db int, key []byte) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if s := k.stream(db, key, rule); s.looked.IsZero() && !s.visiting {
+	if s := k.stream(db, key); s.looked.IsZero() && !s.visiting {
 		k.ask(&k.now, s)
 	}
 }

@@ -70,7 +70,10 @@ func (k *Keeper) BeginPass() (end func(allMet bool)) {
 		if k.index.next == next {
 			k.index.current.Store(next)
 			k.index.complete.Store(true)
-			k.index.next, k.allMet = nil, k.allMet || allMet
+			k.index.next = nil
+			for _, t := range k.tenures {
+				t.allMet = t.allMet || allMet
+			}
 		}
 	}
 }

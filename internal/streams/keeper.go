@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -27,18 +28,19 @@ const (
 // A Keeper holds streams to their rules: it admits writes, trims after them, and
 // remembers what look-ups found.
 type Keeper struct {
-	redis  *Redis
-	audit  *audit.Log
-	loaded time.Time
-	warn   *rate.Limiter
-	index  index
+	redis     *Redis
+	audit     *audit.Log
+	rules     atomic.Pointer[rules.Set]
+	connected atomic.Bool
+	warn      *rate.Limiter
+	index     index
 
 	mu      sync.Mutex
 	streams map[name]*stream
 	latest  *stream // spares a busy stream the map
 	cost    int
-	holds   int   // like a lease's, but on every stream
-	allMet  bool  // a whole sweep has met every stream that was there before the rules
+	holds   int // like a lease's, but on every stream
+	tenures map[*rules.Rule]*tenure
 	now     queue // streams that a write is waiting for, or soon will be
 	soon    queue // streams that were written
 }
@@ -85,15 +87,17 @@ type queue struct {
 }
 
 // NewKeeper returns a keeper whose rules come into force now.
-func NewKeeper(redis *Redis, log *audit.Log) *Keeper {
+func NewKeeper(redis *Redis, log *audit.Log, set rules.Set) *Keeper {
 	k := &Keeper{
-		redis: redis, audit: log, loaded: time.Now(), warn: rate.NewLimiter(1, 50),
+		redis: redis, audit: log, warn: rate.NewLimiter(1, 50),
 		streams: map[name]*stream{},
 		now:     queue{wake: make(chan struct{}, 1)},
 		soon:    queue{wake: make(chan struct{}, 1)},
 	}
 	k.index.seed = maphash.MakeSeed()
 	k.index.current.Store(new(filter))
+	k.rules.Store(new(rules.Set))
+	k.Load(set)
 	return k
 }
 
@@ -102,7 +106,9 @@ func (k *Keeper) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	workers.Go(func() { k.work(ctx, &k.now, 0) })
 	workers.Go(func() { k.work(ctx, &k.soon, trimDelay) })
-	workers.Go(func() { k.watch(ctx) })
+	if k.redis.Mode == Full {
+		workers.Go(func() { k.watch(ctx) })
+	}
 	workers.Wait()
 }
 
@@ -144,14 +150,15 @@ func (k *Keeper) flag(q *queue, s *stream) *bool {
 }
 
 // stream returns what is remembered of a key, starting afresh if nothing is.
-func (k *Keeper) stream(db int, key []byte, rule *rules.Rule) *stream {
+func (k *Keeper) stream(db int, key []byte) *stream {
 	if s := k.latest; s != nil && s.db == db && s.key == string(key) {
 		return s
 	}
 	if k.latest = k.streams[name{db, string(key)}]; k.latest != nil {
 		return k.latest
 	}
-	s := &stream{name: name{db, string(key)}, rule: rule, permit: rules.InDoubt, history: rules.History{Met: k.allMet}}
+	rule := k.ruleFor(db, key)
+	s := &stream{name: name{db, string(key)}, rule: rule, permit: rules.InDoubt, history: rules.History{Met: k.tenures[rule].allMet}}
 	k.cost += s.cost()
 	tries := 0
 	for _, other := range k.streams { // starts at a random place

@@ -15,17 +15,17 @@ import (
 )
 
 func TestWhatIsRememberedIsBounded(t *testing.T) {
-	k, rule := NewKeeper(nil, nil), &rules.Rule{}
-	deferred := k.stream(0, []byte("deferred"), rule)
+	k := NewKeeper(nil, nil, nil)
+	deferred := k.stream(0, []byte("deferred"))
 	deferred.history.Kept = 20_000
 	for i := range 400_000 {
-		k.stream(0, fmt.Append(nil, "orders:", i), rule)
+		k.stream(0, fmt.Append(nil, "orders:", i))
 	}
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	assert.Less(t, memory.HeapAlloc, uint64(remembered*5/4))
-	assert.Same(t, deferred, k.stream(0, []byte("deferred"), rule))
+	assert.Same(t, deferred, k.stream(0, []byte("deferred")))
 	may, _ := k.MayBeStream([]byte("orders:0"))
 	assert.True(t, may, "the index outlasts the record")
 }

@@ -81,10 +81,10 @@ func (k *Keeper) awaitLanding(s *stream, pause func()) {
 // Hold must precede a command that may lower a stream's floor, and release must follow
 // its reply. In between no lease is held or granted, and afterwards writes look again.
 // replaces says that it may put another stream at the key. pause is called before any wait.
-func (k *Keeper) Hold(db int, key []byte, rule *rules.Rule, replaces bool, pause func()) (release func()) {
+func (k *Keeper) Hold(db int, key []byte, replaces bool, pause func()) (release func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	s := k.stream(db, key, rule)
+	s := k.stream(db, key)
 	s.lease.holds++
 	k.awaitLanding(s, pause)
 	return func() {

@@ -30,8 +30,9 @@ type Lookup struct {
 	// Err, once set, means that nothing in Stream may be relied on. Its functions can set it.
 	Err error
 
-	marks   []mark // see walker
-	skipped bool   // a walk has relied on them
+	marks    []mark // see walker
+	surveyed bool   // see Survey
+	skipped  bool   // a walk has relied on them
 	*asked
 	old, future *redis.XMessageSliceCmd
 	ttl         *redis.DurationCmd
@@ -54,6 +55,12 @@ func NewLookup(key string, rule *rules.Rule) *Lookup {
 // look fills in all the look-ups, in a few round trips. Each may then walk up to pages
 // pages of its stream.
 func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
+	if r.Mode == Offline {
+		for _, l := range all {
+			l.pretendEmpty()
+		}
+		return
+	}
 	client := r.DB(db)
 	for all := range slices.Chunk(all, batch) {
 		pipe := client.Pipeline()
@@ -66,13 +73,13 @@ func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 			}
 		}
 		_, _ = pipe.Exec(ctx) // each command holds its own error
-		lookAtStreams(ctx, pipe, slices.DeleteFunc(slices.Clone(all), func(l *Lookup) bool {
+		r.lookAtStreams(ctx, pipe, slices.DeleteFunc(slices.Clone(all), func(l *Lookup) bool {
 			return l.Unlikely && !l.readKind()
 		}))
 	}
 }
 
-func lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
+func (r *Redis) lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
 	if len(all) == 0 {
 		return
 	}
@@ -85,12 +92,12 @@ func lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*Lookup) {
 	}
 	before := time.Now()
 	_, _ = pipe.Exec(ctx)
-	now := clock.Val()
+	now, err := r.now(clock)
 	skew := max(before.Sub(now), time.Until(now), 0)
 
 	for _, l := range all {
 		l.Now, l.Skew = now, skew
-		l.fail(clock.Err())
+		l.fail(err)
 		l.readStream()
 		if l.Err == nil {
 			l.askDetails(ctx, pipe)
@@ -147,14 +154,17 @@ func (l *Lookup) readStream() {
 }
 
 func (l *Lookup) askDetails(ctx context.Context, pipe redis.Pipeliner) {
-	if l.Len > 0 && l.Rule.UsesAge() {
+	if l.Len > 0 && l.surveyed {
+		l.old = pipe.XRangeN(ctx, l.Key, "-", "+", 1)
+		l.future = l.old
+	} else if l.Len > 0 && l.Rule.UsesAge() {
 		past, future := l.Rule.Horizon(l.Now)
 		l.First, l.old, l.future = past, pipe.XRangeN(ctx, l.Key, "-", "("+past.String(), 1), pipe.XRangeN(ctx, l.Key, future.String(), "+", 1)
 	}
-	if l.IDs == nil && l.Len > 0 && (l.Rule.MaxBytes > 0 || len(l.Groups) > 0) {
+	if l.IDs == nil && l.Exists && (l.Rule.MaxBytes > 0 || len(l.Groups) > 0) {
 		l.bytes = pipe.MemoryUsage(ctx, l.Key, memorySamples)
 	}
-	if l.IDs == nil && l.Exists && (len(l.Groups) > 0 || l.Rule.MinLen > 0 || l.Rule.MinAge > 0) {
+	if l.IDs == nil && l.Exists && (l.surveyed || len(l.Groups) > 0 || l.Rule.MinLen > 0 || l.Rule.MinAge > 0) {
 		l.ttl = pipe.PTTL(ctx, l.Key)
 	}
 }

@@ -28,9 +28,8 @@ type Target struct {
 
 // Target looks up the stream at key, with all its groups.
 func (r *Redis) Target(ctx context.Context, db int, key string) (*Target, error) {
-	// A rule that protects every group and asks for every fact.
-	l := NewLookup(key, &rules.Rule{MaxAge: 1, MaxBytes: 1})
-	if r.look(ctx, db, []*Lookup{l}, anyPages); l.Err == nil && !l.Exists {
+	l := r.Survey(ctx, db, key)[0]
+	if l.Err == nil && !l.Exists {
 		return nil, fmt.Errorf("there is no stream %s in database %d; choose another with --db", rules.Quote(key), db)
 	}
 	return &Target{l, r}, l.Err

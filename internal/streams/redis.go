@@ -23,6 +23,8 @@ const Timeout = 2 * time.Second
 
 // Redis is the proxy's own access to the upstream.
 type Redis struct {
+	Mode Mode // set before any use
+
 	upstream   config.Upstream
 	gatherings gatherings
 
@@ -87,7 +89,7 @@ func (r *Redis) Ping(ctx context.Context) error {
 	case err == nil:
 		return nil
 	case redis.IsAuthError(err) || redis.HasErrorPrefix(err, "AUTH"):
-		return fmt.Errorf(`%w (%w); set upstream = "redis://USER:PASSWORD@%s" in the config, or STREAMGUARD_UPSTREAM to that URL`,
+		return fmt.Errorf(`%w (%w); set upstream = "redis://USER:PASSWORD@%s" in the config, or give the password in STREAMGUARD_PASSWORD or password_file`,
 			ErrLogin, err, r.upstream.Addr)
 	case redis.IsPermissionError(err):
 		return fmt.Errorf("%w (%w); give the user in upstream the permissions in docs/operating.md", ErrLogin, err)
@@ -98,6 +100,9 @@ func (r *Redis) Ping(ctx context.Context) error {
 // HasDB reports whether SELECT db succeeds. Ask before looking in a database that a client
 // has only named, so that no client is kept for one that does not exist.
 func (r *Redis) HasDB(ctx context.Context, db int) (bool, error) {
+	if r.Mode == Offline {
+		return true, nil
+	}
 	r.mu.Lock()
 	c := r.clients[db]
 	r.mu.Unlock()
@@ -105,7 +110,7 @@ func (r *Redis) HasDB(ctx context.Context, db int) (bool, error) {
 		c = r.newClient(db)
 		defer c.Close()
 	}
-	err := c.Ping(ctx).Err()
+	err := c.ScanType(ctx, 0, "", 1, "stream").Err() // a read-only user may lack PING
 	if redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed") {
 		return false, nil
 	}

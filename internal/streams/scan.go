@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"streamguard/rules"
 )
 
@@ -18,8 +20,13 @@ var keyspaceLine = regexp.MustCompile(`(?m)^db(\d+):`)
 
 // Databases returns the databases that hold keys and have a rule in set.
 func (r *Redis) Databases(ctx context.Context, set rules.Set) (dbs []int, err error) {
+	if r.Mode == Offline {
+		return nil, nil
+	}
 	info, err := r.DB(0).Info(ctx, "keyspace").Result()
-	if err != nil {
+	if r.Mode == ReadOnly && redis.IsPermissionError(err) {
+		return r.tryDatabases(ctx, set), nil
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot list Redis's databases: %w", err)
 	}
 	for _, match := range keyspaceLine.FindAllStringSubmatch(info, -1) {
@@ -28,6 +35,19 @@ func (r *Redis) Databases(ctx context.Context, set rules.Set) (dbs []int, err er
 		}
 	}
 	return dbs, nil
+}
+
+// tryDatabases returns the databases that can be read, from 0 up to the first that cannot.
+func (r *Redis) tryDatabases(ctx context.Context, set rules.Set) []int {
+	const most = 256
+	dbs := []int{0}
+	for db := 1; db < most; db++ {
+		if exists, _ := r.HasDB(ctx, db); !exists {
+			break
+		}
+		dbs = append(dbs, db)
+	}
+	return slices.DeleteFunc(dbs, func(db int) bool { return !set.InDB(db) })
 }
 
 // EachStream hands page the keys of all streams, in those of Databases that are among only

@@ -20,21 +20,30 @@ type Report struct {
 	Deferred    bool   `json:"deferred"`
 	Failed      bool   `json:"failed"`
 	Note        string `json:"note,omitempty"`
+	Observed    bool   `json:"observed,omitempty"`
+	Full        bool   `json:"full"`
+	Pin         string `json:"-"` // the group that holds a backlog worth telling of
+
+	RawKey                      string `json:"-"`
+	Fits, Backlog, BacklogLimit int64  `json:"-"` // see rules.Plan
 	// Met is false if the rule has yet to judge whether a cut must be deferred.
 	Met bool `json:"-"`
 }
 
+// Fullness returns the backlog as a share of max_backlog.
+func (r *Report) Fullness() float64 { return float64(r.Backlog) / float64(max(1, r.BacklogLimit)) }
+
 // Sweep holds the streams at keys to their rules, in short steps, and reports on each that
 // exists and is governed. force makes deferred cuts. pace is told of all the time spent looking.
-func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, set rules.Set, force bool, pace func(time.Duration)) (reports []Report) {
+func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, force bool, pace func(time.Duration)) (reports []Report) {
 	for keys := range slices.Chunk(keys, batch) {
 		var open []*swept
 		k.mu.Lock()
 		for _, key := range keys {
-			if rule := set.For(db, []byte(key)); rule != nil {
-				s := k.stream(db, []byte(key), rule)
+			if rule := k.Rules().For(db, []byte(key)); rule != nil {
+				s := k.stream(db, []byte(key))
 				s.users++
-				open = append(open, &swept{stream: s, Report: Report{DB: db, Key: rules.Escape(key), Rule: rule.Name, Length: rules.Unlimited}})
+				open = append(open, &swept{stream: s, Report: Report{DB: db, Key: rules.Escape(key), RawKey: key, Rule: rule.Name, Observed: rule.Observe}})
 			}
 		}
 		k.mu.Unlock()
@@ -103,7 +112,8 @@ func (k *Keeper) sweepStep(ctx context.Context, db int, open []*swept, force boo
 		sw.Met, sw.Deferred, sw.Failed = v.plan.History.Met, v.plan.History.Kept > 0, v.Err != nil
 		_, sw.Note = v.problem()
 		sw.found = v.Exists || v.Err != nil
-		sw.WouldRemove = v.wouldRemove
+		sw.WouldRemove, sw.Full, sw.Fits = v.wouldRemove, v.plan.Permit.Full, v.Rule.Fits(&v.Stream)
+		sw.Backlog, sw.BacklogLimit, sw.Pin = v.plan.Left(v.removed + v.wouldRemove)
 		cutting = cutting || v.more && v.removed > 0
 		return !v.more || outrun
 	})

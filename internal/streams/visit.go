@@ -116,20 +116,12 @@ func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audi
 	return looking
 }
 
-// observe audits, in a sweep, the cuts that a rule in observe mode leaves unmade.
-func (k *Keeper) observe(v *visit, sweeping bool) {
-	planned := v.plan.Cuts
-	if v.plan.Cuts = nil; !sweeping {
-		return
-	}
-	if v.plan.History.Kept > 0 { // the deferral is reported too, but this is the cut to know of
-		planned = v.Rule.Plan(&v.Stream, rules.History{Met: true}, rules.Wish{}, v.Now).Cuts
-	}
-	for _, c := range planned {
-		if n := v.Rule.Extent(c, &v.Stream); v.Err == nil && n > v.wouldRemove {
-			k.record(v, &cut{Cut: c, removed: n}, audit.Sweep)
-			v.wouldRemove = n
-		}
+// observe audits what a rule in observe mode would have removed.
+func (k *Keeper) observe(v *visit, history rules.History) {
+	if n := v.Rule.Forecast(&v.Stream, history).Remove; v.Err == nil && n > 0 {
+		e := v.event(audit.Sweep)
+		e.Removed, v.wouldRemove = n, n
+		k.audit.Record(e)
 	}
 }
 
@@ -139,17 +131,18 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 	k.mu.Lock()
 	history, wish := s.history, s.wish.After(s.admitted.Entries-s.answered.Entries)
 	v.wishes = s.wishes
+	loaded := k.tenures[s.rule].since
 	k.mu.Unlock()
 
 	if v.Err == nil {
-		v.plan = s.rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(k.loaded)))
+		v.plan = v.Rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(loaded)))
 	}
 	if v.Err == nil && v.plan.Harsh() && !v.plan.Discount(v.drift(ctx, k.redis.DB(s.db))) {
 		v.marks = nil
 		v.fail(errUnfinished)
 	}
-	if s.rule.Observe {
-		k.observe(v, sweeping)
+	if v.Err == nil && v.Rule.Observe && sweeping {
+		k.observe(v, v.plan.History)
 	}
 	if v.Err != nil {
 		v.plan = rules.Plan{Permit: rules.InDoubt, History: history}
@@ -157,6 +150,9 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if v.Rule.Observe || v.Rule != s.rule || k.redis.Mode != Full {
+		v.plan.Cuts = nil
+	}
 	if errors.Is(v.Err, errUnfinished) {
 		v.Err, v.more = nil, true
 		v.plan.Permit = s.permit.Recounting()
@@ -221,12 +217,12 @@ func (k *Keeper) finish(v *visit) {
 	}
 	k.mu.Unlock()
 
-	if news {
+	if news && k.redis.Mode == Full {
 		e := v.event(action)
 		e.Error = problem
 		k.audit.Record(e)
 		if k.warn.Allow() {
-			slog.Warn("a stream needs attention", "db", s.db, "key", rules.Escape(s.key), "rule", s.rule.Name, "why", problem)
+			slog.Warn("a stream needs attention", "db", s.db, "key", rules.Escape(s.key), "rule", v.Rule.Name, "why", problem)
 		}
 	}
 }

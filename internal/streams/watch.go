@@ -29,7 +29,9 @@ func (k *Keeper) watch(ctx context.Context) {
 			if upstream.Password != "" { // some services drop a connection that never logs in
 				_, _ = conn.Write(resp.Command("AUTH", cmp.Or(upstream.Username, "default"), upstream.Password))
 			}
+			k.connected.Store(true)
 			hold(ctx, conn)
+			k.connected.Store(false)
 		}
 		k.Distrust()
 		select {
@@ -38,6 +40,9 @@ func (k *Keeper) watch(ctx context.Context) {
 		}
 	}
 }
+
+// Connected reports whether Redis is reachable, without asking it.
+func (k *Keeper) Connected() bool { return k.connected.Load() }
 
 // hold returns when conn breaks or ctx ends.
 func hold(ctx context.Context, conn net.Conn) {

@@ -12,7 +12,6 @@ import (
 
 	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
-	"streamguard/rules"
 )
 
 const (
@@ -30,20 +29,25 @@ type Sweeper struct {
 	Redis     *streams.Redis
 	Keeper    *streams.Keeper
 	Reclaimer *reclaim.Reclaimer
-	Rules     rules.Set
 	Keys      []string // if set, only these are swept
 	Force     bool     // make deferred cuts
 
 	budget *rate.Limiter // in nanoseconds of looking; nil for full speed
 }
 
-// Run makes a pass at once and then one each interval, until ctx ends.
-func (s *Sweeper) Run(ctx context.Context, interval time.Duration) {
+// Run makes a pass at once and then one each interval, until ctx ends. ended is given the
+// summary of each, or its error.
+func (s *Sweeper) Run(ctx context.Context, interval time.Duration, ended func(*Summary, error)) {
 	s.budget = rate.NewLimiter(rate.Limit(lookingShare*float64(time.Second)), int(firstLook))
-	for failing := false; ctx.Err() == nil; {
-		next := time.Now().Add(interval)
-		err := s.Pass(ctx, func(streams.Report) {})
-		if err != nil && ctx.Err() == nil {
+	for failing := false; ; {
+		start, summary := time.Now(), &Summary{ByRule: map[string]*Totals{}}
+		next := start.Add(interval)
+		err := s.Pass(ctx, summary.add)
+		if s.detail(ctx, summary); ctx.Err() != nil {
+			return
+		}
+		summary.Ended, summary.Took = time.Now(), time.Since(start)
+		if ended(summary, err); err != nil {
 			if next = time.Now().Add(min(interval, retryAfter)); !failing {
 				slog.Error("sweeps are failing, so quiet streams are not trimmed", "error", err)
 			}
@@ -58,25 +62,22 @@ func (s *Sweeper) Run(ctx context.Context, interval time.Duration) {
 
 // Pass sweeps once. Trouble with one stream goes into its report and does not end the pass.
 func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
-	if len(s.Rules) == 0 {
+	set := s.Keeper.Rules()
+	if len(set) == 0 {
 		return nil
 	}
-	pace := func(looking time.Duration) {
-		if s.budget != nil {
-			sleep(ctx, s.budget.ReserveN(time.Now(), int(min(looking, firstLook))).Delay())
-		}
-	}
+	pace := func(looking time.Duration) { s.pace(ctx, looking) }
 	allMet := true
 	page := func(db int, keys []string) bool {
-		s.Reclaimer.Tidy(ctx, db, keys, s.Rules, pace) // first, since it can raise the floor
-		for _, r := range s.Keeper.Sweep(ctx, db, keys, s.Rules, s.Force, pace) {
+		s.Reclaimer.Tidy(ctx, db, keys, set, pace) // first, since it can raise the floor
+		for _, r := range s.Keeper.Sweep(ctx, db, keys, s.Force, pace) {
 			allMet = allMet && r.Met
 			report(r)
 		}
 		return true
 	}
 	if s.Keys != nil {
-		dbs, err := s.Redis.Databases(ctx, s.Rules)
+		dbs, err := s.Redis.Databases(ctx, set)
 		for _, db := range dbs {
 			page(db, s.Keys)
 		}
@@ -84,12 +85,19 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 	}
 
 	end := s.Keeper.BeginPass()
-	if err := errors.Join(s.Redis.EachStream(ctx, s.Rules, nil, pace, page), ctx.Err()); err != nil {
+	if err := errors.Join(s.Redis.EachStream(ctx, set, nil, pace, page), ctx.Err()); err != nil {
 		s.Keeper.Distrust()
 		return err
 	}
 	end(allMet)
 	return nil
+}
+
+// pace waits for as long as it takes to earn the time spent looking.
+func (s *Sweeper) pace(ctx context.Context, looking time.Duration) {
+	if s.budget != nil {
+		sleep(ctx, s.budget.ReserveN(time.Now(), int(min(looking, firstLook))).Delay())
+	}
 }
 
 func sleep(ctx context.Context, d time.Duration) {

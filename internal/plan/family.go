@@ -1,0 +1,90 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/BurntSushi/toml"
+)
+
+// mostFamilies is how many rules are suggested, for the largest families.
+const mostFamilies = 30
+
+// A Family is uncovered streams whose keys look alike, with a rule that would cover them.
+type Family struct {
+	Match   string `json:"match"`
+	Streams int    `json:"streams"`
+	Bytes   int64  `json:"bytes"`
+	Longest int64  `json:"longest"`
+	Rule    string `json:"rule"`
+}
+
+type families map[string]*Family
+
+// stem is what a key has in common with its family: its parts up to the first that has a
+// digit, or else up to the last.
+var stem = regexp.MustCompile(`^(?s)(?:[^:0-9]*:)+|^[^:]*:|^[^0-9]+`)
+
+func patternFor(key string) string {
+	common := stem.FindString(key)
+	if common == "" {
+		common = key
+	}
+	var pattern strings.Builder
+	for rest := common; rest != ""; {
+		r, size := utf8.DecodeRuneInString(rest)
+		switch {
+		case r == utf8.RuneError || !unicode.IsPrint(r): // a config cannot hold it, or nobody could read it
+			pattern.WriteString(strings.Repeat("?", size))
+		case strings.ContainsRune(`*?[\`, r):
+			pattern.WriteString(`\` + string(r))
+		default:
+			pattern.WriteRune(r)
+		}
+		rest = rest[size:]
+	}
+	if common != key || key == "" {
+		pattern.WriteByte('*')
+	}
+	return pattern.String()
+}
+
+func (fs families) add(key string, s *Stream) {
+	match := patternFor(key)
+	if fs[match] == nil {
+		fs[match] = &Family{Match: match}
+	}
+	f := fs[match]
+	f.Streams, f.Bytes, f.Longest = f.Streams+1, f.Bytes+s.Bytes, max(f.Longest, s.Length)
+}
+
+// suggest returns rules that remove nothing as they stand, in an order where none shadows another.
+func (fs families) suggest() []*Family {
+	all := slices.AppendSeq([]*Family{}, maps.Values(fs))
+	slices.SortFunc(all, func(a, b *Family) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Match, b.Match)) })
+	all = all[:min(len(all), mostFamilies)]
+	slices.SortStableFunc(all, func(a, b *Family) int { return breadth(a.Match) - breadth(b.Match) })
+	for _, f := range all {
+		limit := int64(10_000)
+		for limit < f.Longest {
+			limit *= 10
+		}
+		match, _ := toml.Marshal(map[string]string{"match": f.Match}) // text always encodes
+		f.Rule = fmt.Sprintf("[[rule]]\n%smax_len = %d\nmode = \"observe\"\n", match, limit)
+	}
+	return all
+}
+
+// breadth is larger for a pattern that may take in another.
+func breadth(pattern string) int {
+	if strings.HasSuffix(pattern, "*") {
+		return 1<<30 - len(pattern)
+	}
+	return strings.Count(pattern, "?")
+}

@@ -1,0 +1,86 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"streamguard/internal/streams"
+)
+
+const (
+	// Only the worst few streams and groups are shown, so a summary is small for any keyspace.
+	worstStreams = 20
+	worstGroups  = 5
+)
+
+// A Summary is what one whole pass found.
+type Summary struct {
+	Ended  time.Time
+	Took   time.Duration
+	ByRule map[string]*Totals
+	Worst  []Status
+}
+
+// Totals is about all the streams of one rule.
+type Totals struct {
+	Streams, Entries, Full, Deferred, InDoubt int64
+}
+
+// A Status is one of the worst streams.
+type Status struct {
+	streams.Report
+	Groups []streams.GroupStatus // furthest behind first
+}
+
+func (s *Summary) add(r streams.Report) {
+	t := s.ByRule[r.Rule]
+	if t == nil {
+		t = &Totals{}
+		s.ByRule[r.Rule] = t
+	}
+	t.Streams++
+	t.Entries += r.Length
+	switch {
+	case r.Full:
+		t.Full++
+	case r.Deferred:
+		t.Deferred++
+	case r.Note != "":
+		t.InDoubt++
+	}
+
+	// SCAN can give a key twice.
+	s.Worst = slices.DeleteFunc(s.Worst, func(w Status) bool { return w.DB == r.DB && w.Key == r.Key })
+	if i, _ := slices.BinarySearchFunc(s.Worst, &r, func(w Status, r *streams.Report) int { return worse(r, &w.Report) }); i < worstStreams {
+		s.Worst = slices.Insert(s.Worst[:min(len(s.Worst), worstStreams-1)], i, Status{Report: r})
+	}
+}
+
+// worse is positive if a deserves attention before b.
+func worse(a, b *streams.Report) int {
+	trouble := func(r *streams.Report) float64 {
+		switch {
+		case r.Note != "":
+			return 1
+		case r.Pin != "":
+			return r.Fullness()
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(trouble(a), trouble(b)), cmp.Compare(a.Length, b.Length))
+}
+
+// detail adds the groups of the worst streams.
+func (s *Sweeper) detail(ctx context.Context, summary *Summary) {
+	for i := range summary.Worst {
+		w, start := &summary.Worst[i], time.Now()
+		if l := s.Redis.Survey(ctx, w.DB, w.RawKey)[0]; l.Err == nil {
+			w.Length, w.Groups = l.Len, l.Progress()
+		}
+		slices.SortStableFunc(w.Groups, func(a, b streams.GroupStatus) int { return cmp.Compare(b.Pending+b.Unread, a.Pending+a.Unread) })
+		w.Groups = w.Groups[:min(len(w.Groups), worstGroups)]
+		s.pace(ctx, time.Since(start))
+	}
+}
