@@ -1,7 +1,7 @@
 # Programs that scripts/need has installed come after those already on PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
 
-.PHONY: build demo test bench
+.PHONY: build demo test test-deploy bench dist
 
 build:
 	go build -o bin/streamguard ./cmd/streamguard
@@ -13,6 +13,15 @@ demo: build
 test:
 	@scripts/need redis
 	go test -race -count=1 ./...
+
+# The status page in Chromium, the alerts in promtool, and the installs. For Debian.
+test-deploy:
+	@scripts/need redis chromium promtool
+	PLATFORMS=linux-$$(go env GOARCH) scripts/dist
+	go test -count=1 -tags deploy -run Deploy ./cmd/streamguard
+
+dist:
+	scripts/dist
 
 # For fewer loads or rounds: make bench ARGS='--only "16 deep" --rounds 3'
 bench: build

@@ -57,9 +57,19 @@ func (o *options) run(ctx context.Context) error {
 		}
 	}
 	if o.Only.MatchString("sweep") {
-		return r.sweep(ctx)
+		if err := r.sweep(ctx); err != nil {
+			return err
+		}
+	}
+	if o.Only.MatchString("plan") {
+		return r.survey(ctx, max(1, o.Rounds))
 	}
 	return nil
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 }
 
 // report prints a load. Its last side is the one that the others are compared with.
@@ -69,23 +79,22 @@ func report(l *load, samples [][]sample) error {
 	fmt.Fprintln(table, "\tper second\tp50 ms\tp99 ms\tclient CPU\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
 	ours := samples[len(samples)-1]
 	for i, theirs := range samples {
-		median := func(of func(round int) float64) float64 {
+		middle := func(of func(round int) float64) float64 {
 			values := make([]float64, len(theirs))
 			for round := range values {
 				values[round] = of(round)
 			}
-			slices.Sort(values)
-			return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+			return median(values)
 		}
 		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f×\t%.0f%%\t\n", l.sides[i].name,
-			median(func(r int) float64 { return theirs[r].rate }),
-			median(func(r int) float64 { return theirs[r].p50 }),
-			median(func(r int) float64 { return theirs[r].p99 }),
-			median(func(r int) float64 { return theirs[r].clientCPU }),
-			median(func(r int) float64 { return theirs[r].proxyCPU }),
-			median(func(r int) float64 { return theirs[r].redisCPU }),
-			median(func(r int) float64 { return ours[r].rate / theirs[r].rate }),
-			median(func(r int) float64 { return 100 * ours[r].redisCPU / theirs[r].redisCPU }))
+			middle(func(r int) float64 { return theirs[r].rate }),
+			middle(func(r int) float64 { return theirs[r].p50 }),
+			middle(func(r int) float64 { return theirs[r].p99 }),
+			middle(func(r int) float64 { return theirs[r].clientCPU }),
+			middle(func(r int) float64 { return theirs[r].proxyCPU }),
+			middle(func(r int) float64 { return theirs[r].redisCPU }),
+			middle(func(r int) float64 { return ours[r].rate / theirs[r].rate }),
+			middle(func(r int) float64 { return 100 * ours[r].redisCPU / theirs[r].redisCPU }))
 	}
 	return table.Flush()
 }

@@ -20,8 +20,8 @@ const (
 	watchFor     = 30 * time.Second
 )
 
-// populate makes keys ARGV[1] to ARGV[2]. Every hundredth is a stream of 300 entries with a group.
-const populate = `
+// populateKeys makes keys ARGV[1] to ARGV[2]. Every hundredth is a stream of 300 entries with a group.
+const populateKeys = `
 for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do
   if i % 100 == 0 then
     for _ = 1, 300 do redis.call('XADD', 'k' .. i, '*', 'f', 'v') end
@@ -32,14 +32,20 @@ for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do
 end
 return 0`
 
+// populate empties Redis, has a script make n keys, and returns a config for them.
+func (r *rig) populate(ctx context.Context, script string, n int) (config string, err error) {
+	err = r.client.FlushAll(ctx).Err()
+	for from := 0; from < n && err == nil; from += 10_000 {
+		err = r.client.Eval(ctx, script, nil, from, from+9_999).Err()
+	}
+	config = filepath.Join(r.dir, "sweep.toml")
+	return config, errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, streamguardConfig+sweepRule, "0", r.redis.Addr), 0o600))
+}
+
 // sweep measures what a pass over a large keyspace costs Redis's other clients.
 func (r *rig) sweep(ctx context.Context) error {
-	err := r.client.FlushAll(ctx).Err()
-	for from := 0; from < sweepKeys && err == nil; from += 10_000 {
-		err = r.client.Eval(ctx, populate, nil, from, from+9_999).Err()
-	}
-	config := filepath.Join(r.dir, "sweep.toml")
-	if err = errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, streamguardConfig+sweepRule, "0", r.redis.Addr), 0o600),
+	config, err := r.populate(ctx, populateKeys, sweepKeys)
+	if err = errors.Join(err,
 		r.client.ConfigSet(ctx, "slowlog-log-slower-than", "200").Err(), r.client.ConfigSet(ctx, "slowlog-max-len", "100000").Err(),
 		r.client.SlowLogReset(ctx).Err()); err != nil {
 		return err

@@ -8,19 +8,25 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/term"
 
 	"streamguard/internal/redistest"
 )
 
-const rule = `[[rule]]
-name    = "orders"
-match   = "orders:*"
-max_len = 1000
+const rule = `sweep_interval = "1s"
+
+[[rule]]
+name        = "orders"
+match       = "orders:*"
+max_len     = 1000
+max_backlog = 5000
 `
 
 func main() {
@@ -47,8 +53,12 @@ func run(binary string) error {
 		return err
 	}
 	defer server.Kill()
+	adminPort, err := redistest.FreePort()
+	if err != nil {
+		return err
+	}
 	proxy, err := redistest.Launch(func(port string) *exec.Cmd {
-		return exec.Command(binary, "run", "--config", config, "--listen", "127.0.0.1:"+port, "--upstream", server.Addr, "--admin", "")
+		return exec.Command(binary, "run", "--config", config, "--listen", "127.0.0.1:"+port, "--upstream", server.Addr, "--admin", "127.0.0.1:"+adminPort)
 	})
 	if err != nil {
 		return err
@@ -59,6 +69,7 @@ func run(binary string) error {
 	d := demo{client: redis.NewClient(&redis.Options{Addr: proxy.Addr})}
 	defer d.client.Close()
 	d.show()
+	d.live("http://127.0.0.1:" + adminPort + "/")
 	return d.err
 }
 
@@ -84,6 +95,30 @@ func (d *demo) show() {
 	fmt.Println("\nOnce it has caught up, the next write brings the stream back to its cap:")
 	d.do("XREADGROUP GROUP billing worker NOACK STREAMS orders:billed >")
 	d.produce("orders:billed", "", 1)
+}
+
+// live keeps traffic going for the status page, until Ctrl-C or, with no terminal, for a moment.
+func (d *demo) live(page string) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	fmt.Printf("\nTraffic is now flowing, and the group \"reports\" is too slow. Watch it pin its stream:\n\n  %s\n\n", page)
+	length := 10 * time.Minute
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		fmt.Println("Press Ctrl-C to stop.")
+	} else {
+		length = 3 * time.Second
+	}
+	d.do("XGROUP CREATE orders:live shipping 0 MKSTREAM")
+	d.do("XGROUP CREATE orders:live reports 0")
+	for end := time.Now().Add(length); ctx.Err() == nil && time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+		for range 10 {
+			d.send("XADD orders:live * item 42") // in time it is full
+			d.send("XADD orders:billed * item 42")
+		}
+		d.send("XREADGROUP GROUP billing worker NOACK STREAMS orders:billed >")
+		d.send("XREADGROUP GROUP shipping worker NOACK STREAMS orders:live >")
+		d.send("XREADGROUP GROUP reports worker COUNT 2 STREAMS orders:live >")
+	}
 }
 
 func (d *demo) send(command string) *redis.Cmd {

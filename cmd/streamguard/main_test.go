@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -31,26 +32,62 @@ func TestMain(m *testing.M) {
 
 // A site is a folder with a config.toml, and a server that it points to.
 type site struct {
-	t     *testing.T
-	dir   string
-	redis *redistest.Server
-	env   []string
+	t       *testing.T
+	dir     string
+	redis   *redistest.Server
+	env     []string
+	admin   string
+	program string
 }
 
 func newSite(t *testing.T, config string, redisOptions ...string) *site {
 	t.Parallel()
+	return newSiteFor(t, config, redisOptions...)
+}
+
+func newSiteFor(t *testing.T, config string, redisOptions ...string) *site {
 	s := &site{t: t, dir: t.TempDir(), redis: redistest.Start(t, redisOptions...)}
-	config = fmt.Sprintf("upstream = %q\nadmin = ''\n%s", s.redis.Addr, config)
-	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "config.toml"), []byte(config), 0o600))
+	port, err := redistest.FreePort()
+	require.NoError(t, err)
+	s.admin = "127.0.0.1:" + port
+	s.program, err = os.Executable()
+	require.NoError(t, err)
+	s.write("config.toml", config)
 	return s
+}
+
+func (s *site) write(name, config string) {
+	config = fmt.Sprintf("upstream = %q\nadmin = %q\n%s", s.redis.Addr, s.admin, config)
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(config), 0o600))
+}
+
+// get returns the status and body of an admin page, or 0 if nothing answers.
+func (s *site) get(path string) (int, string) {
+	response, err := http.Get("http://" + s.admin + path)
+	if err != nil {
+		return 0, ""
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(body)
+}
+
+// shows waits until an admin page has all the texts, and returns it.
+func (s *site) shows(path string, texts ...string) (body string) {
+	s.t.Helper()
+	for _, text := range texts {
+		redistest.Eventually(s.t, path+" shows "+text, func() bool {
+			_, body = s.get(path)
+			return strings.Contains(body, text)
+		})
+	}
+	return body
 }
 
 const capped = "audit_log = 'audit.jsonl'\nsweep_interval = '50ms'\n[[rule]]\nmatch = 's*'\nmax_len = 100\n"
 
 func (s *site) command(args ...string) *exec.Cmd {
-	self, err := os.Executable()
-	require.NoError(s.t, err)
-	cmd := exec.Command(self, args...)
+	cmd := exec.Command(s.program, args...)
 	cmd.Dir, cmd.Env = s.dir, append(append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0 halt_on_error=1"), s.env...)
 	return cmd
 }
@@ -89,18 +126,12 @@ func (s *site) audit() string {
 
 func TestItRidesOutRedisBeingDown(t *testing.T) {
 	s := newSite(t, capped)
-	port, err := redistest.FreePort()
-	require.NoError(t, err)
 	status := func(path string) int {
-		response, err := http.Get("http://127.0.0.1:" + port + path)
-		if err != nil {
-			return 0
-		}
-		defer response.Body.Close()
-		return response.StatusCode
+		code, _ := s.get(path)
+		return code
 	}
 	s.redis.Kill()
-	proxy := s.run("--admin", "127.0.0.1:"+port)
+	proxy := s.run()
 	for range 2 {
 		redistest.Eventually(t, "it is not ready", func() bool { return status("/-/ready") == http.StatusServiceUnavailable })
 		assert.Equal(t, http.StatusOK, status("/-/healthy"))

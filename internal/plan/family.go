@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
+
+	"streamguard/rules"
 )
 
 // mostFamilies is how many rules are suggested, for the largest families.
@@ -66,11 +68,15 @@ func (fs families) add(key string, s *Stream) {
 
 // suggest returns rules that remove nothing as they stand, in an order where none shadows another.
 func (fs families) suggest() []*Family {
-	all := slices.AppendSeq([]*Family{}, maps.Values(fs))
-	slices.SortFunc(all, func(a, b *Family) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Match, b.Match)) })
-	all = all[:min(len(all), mostFamilies)]
-	slices.SortStableFunc(all, func(a, b *Family) int { return breadth(a.Match) - breadth(b.Match) })
-	for _, f := range all {
+	largest := slices.SortedFunc(maps.Values(fs), func(a, b *Family) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Match, b.Match)) })
+	all, set := []*Family{}, rules.Set{}
+	for _, f := range largest[:min(len(largest), mostFamilies)] {
+		pattern, at := rules.NewGlob(f.Match), len(set)
+		if broader := set.Shadowing(0, pattern); broader != nil {
+			at = slices.Index(set, broader)
+		}
+		all, set = slices.Insert(all, at, f), slices.Insert(set, at, &rules.Rule{Match: rules.Globs{pattern}})
+
 		limit := int64(10_000)
 		for limit < f.Longest {
 			limit *= 10
@@ -79,12 +85,4 @@ func (fs families) suggest() []*Family {
 		f.Rule = fmt.Sprintf("[[rule]]\n%smax_len = %d\nmode = \"observe\"\n", match, limit)
 	}
 	return all
-}
-
-// breadth is larger for a pattern that may take in another.
-func breadth(pattern string) int {
-	if strings.HasSuffix(pattern, "*") {
-		return 1<<30 - len(pattern)
-	}
-	return strings.Count(pattern, "?")
 }

@@ -1,0 +1,43 @@
+# Prometheus alert rules. What to do about each is in docs/monitoring.md.
+groups:
+  - name: streamguard
+    rules:
+      - alert: StreamguardStreamPinned
+        expr: streamguard_stream_backlog_ratio > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A group has pinned {{ $labels.stream }} at over half of max_backlog.
+      - alert: StreamguardStreamNearlyFull
+        expr: streamguard_stream_backlog_ratio > 0.9
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The backlog of {{ $labels.stream }} is at or near max_backlog.
+      - alert: StreamguardCutDeferred
+        expr: streamguard_deferred_cuts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Rule {{ $labels.rule }} would remove most of a stream, and awaits confirmation.
+      - alert: StreamguardEntriesLost
+        expr: increase(streamguard_entries_lost_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Rule {{ $labels.rule }} dropped entries that a group still needed.
+      - alert: StreamguardReclaimSurge
+        expr: increase(streamguard_dead_letters_withheld_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Under rule {{ $labels.rule }}, more entries are failing than may become dead letters.
+      - alert: StreamguardSweepStale
+        expr: streamguard_sweep_age_seconds > 900 + 3 * streamguard_sweep_duration_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: No sweep has ended for over 15 minutes.
+      - alert: StreamguardReloadFailed
+        expr: streamguard_config_last_reload_successful == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The config file is not valid, and the old rules still apply.
