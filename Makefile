@@ -4,7 +4,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
 .PHONY: build demo test test-deploy bench dist
 
 build:
-	go build -o bin/streamguard ./cmd/streamguard
+	go build -buildvcs=auto -o bin/streamguard ./cmd/streamguard
 
 demo: build
 	@scripts/need redis

@@ -40,6 +40,10 @@ func (r *rig) loads() []load {
 		{"XADD, 1 client", 1, 1, 30_000, plain},
 		{"XADD with a group that keeps up, 50 clients", 50, 1, 200_000, grouped},
 		{"XADD with a group that keeps up, 50 clients 16 deep", 50, 16, 2_000_000, grouped},
+		{"XADD with and without metrics, 50 clients 16 deep", 50, 16, 2_000_000, []side{
+			{name: "admin off", proxy: streamguard("max_len = "+maxLen, "--admin="), command: xadd()},
+			{name: "admin on", proxy: capped, command: xadd()},
+		}},
 		{"XADD with a consumer that reads and acknowledges, 50 clients", 50, 1, 200_000, []side{
 			{name: "HAProxy", proxy: haproxy, command: xadd("MAXLEN", "~", maxLen), prepare: addGroup, beside: consume},
 			{name: "streamguard", proxy: capped, command: xadd(), prepare: addGroup, beside: consume},

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/shirou/gopsutil/v4/process"
@@ -82,16 +83,16 @@ redis:
 `, "nutcracker", "-a", "127.0.0.1", "-s", statsPort, "-c")
 }
 
-func streamguard(rule string) proxy {
+func streamguard(rule string, flags ...string) proxy {
 	return func(r *rig) (*redistest.Process, error) {
-		return r.launch(streamguardConfig+rule, r.binary, "run", "--config")
+		return r.launch(streamguardConfig+rule, r.binary, slices.Concat([]string{"run"}, flags, []string{"--config"})...)
 	}
 }
 
 const streamguardConfig = `
 listen = "127.0.0.1:%s"
 upstream = "%s"
-admin = ""
+admin = "127.0.0.1:0"
 audit_log = "audit.jsonl"
 [[rule]]
 match = "*"

@@ -136,7 +136,9 @@ func (s *session) dispatch(r *resp.Request) {
 	default:
 		s.forward(c.route, r)
 	}
-	s.tally.count(s.server.monitor, s.rule, s.rewritten)
+	if s.server.counts {
+		s.tally.count(s.server.monitor, s.rule, s.rewritten)
+	}
 }
 
 // forward sends a command as it came.

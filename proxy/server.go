@@ -45,6 +45,7 @@ type Parts struct {
 type Server struct {
 	upstream  config.Address
 	share     bool
+	counts    bool // commands are counted and timed: there is an admin address to show it
 	redis     *streams.Redis
 	keeper    *streams.Keeper
 	reclaimer *reclaim.Reclaimer
@@ -62,7 +63,7 @@ type Server struct {
 // NewServer returns a server for c's upstream.
 func NewServer(c *config.Config, p Parts) *Server {
 	s := &Server{
-		upstream: c.Upstream.Address, share: c.ShareConnections,
+		upstream: c.Upstream.Address, share: c.ShareConnections, counts: c.Admin != config.Address{},
 		redis: p.Redis, keeper: p.Keeper, reclaimer: p.Reclaimer, audit: p.Audit, monitor: p.Monitor,
 		complain: rate.Sometimes{Interval: 10 * time.Second},
 		draining: make(chan struct{}), sessions: map[*session]bool{},

@@ -48,7 +48,7 @@ var epoch = time.Now()
 
 // sampleLatency precedes the submission of a batch.
 func (s *session) sampleLatency() {
-	if s.mayBlock || s.loose {
+	if s.mayBlock || s.loose || !s.server.counts {
 		s.timed.Store(0)
 	} else if s.tally.batches++; s.tally.batches%timeEvery == 1 && s.unanswered.Load() == 0 {
 		s.timed.Store(int64(s.now.Sub(epoch)))
