@@ -54,9 +54,9 @@ func (r *rig) survey(ctx context.Context, rounds int) error {
 // oneAtATime sends the look-ups that every stream gets, and with all those that plan adds.
 func (r *rig) oneAtATime(ctx context.Context, all bool) (err error) {
 	keys := r.client.ScanType(ctx, 0, "", 500, "stream").Iterator()
-	for err == nil && keys.Next(ctx) {
-		c, key := r.client, keys.Val()
-		if err = errors.Join(c.Type(ctx, key).Err(), c.XLen(ctx, key).Err(), c.XInfoGroups(ctx, key).Err()); all {
+	c := r.client
+	for key := range keys.Vals(ctx) {
+		if err = errors.Join(err, c.Type(ctx, key).Err(), c.XLen(ctx, key).Err(), c.XInfoGroups(ctx, key).Err()); all {
 			err = errors.Join(err, c.XRangeN(ctx, key, "-", "+", 1).Err(), c.MemoryUsage(ctx, key).Err(), c.PTTL(ctx, key).Err())
 		}
 	}

@@ -21,7 +21,10 @@ groups:
         annotations:
           summary: Rule {{ $labels.rule }} would remove most of a stream, and awaits confirmation.
       - alert: StreamguardEntriesLost
-        expr: increase(streamguard_entries_lost_total[10m]) > 0
+        # The second part is for a loss before the first scrape.
+        expr: >
+          increase(streamguard_entries_lost_total[10m]) > 0
+          or (streamguard_entries_lost_total > 0 unless streamguard_entries_lost_total offset 10m)
         labels: {severity: critical}
         annotations:
           summary: Rule {{ $labels.rule }} dropped entries that a group still needed.

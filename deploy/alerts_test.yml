@@ -73,3 +73,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The config file is not valid, and the old rules still apply."}
+  - interval: 1m
+    input_series:
+      - {series: 'streamguard_entries_lost_total{rule="r"}', values: _ _ 7x30}
+    alert_rule_test:
+      - {alertname: StreamguardEntriesLost, eval_time: 20m}
+      - alertname: StreamguardEntriesLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, rule: r}
+            exp_annotations: {summary: "Rule r dropped entries that a group still needed."}

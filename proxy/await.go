@@ -19,10 +19,8 @@ const (
 // awaitAnswers waits for all that was submitted, and reports false if the session ended. On
 // its own connection, it watches the client once the wait has lasted for patience.
 func (s *session) awaitAnswers() bool {
-	var stalled, giveUp <-chan time.Time
+	var stalled, giveUp, blocked <-chan time.Time
 	var gone, draining <-chan struct{}
-	var silence <-chan time.Time
-	var reads int64
 	if s.mayBlock {
 		draining = s.server.draining
 	}
@@ -45,11 +43,10 @@ func (s *session) awaitAnswers() bool {
 		case <-giveUp:
 			s.end()
 		case <-draining:
-			draining, silence, reads = nil, time.After(blockedAfter), s.own.reads.Load()
-		case <-silence:
-			if draining = s.server.draining; reads == s.own.reads.Load() && s.client.unsent.Load() == 0 {
-				s.end()
-			}
+			draining, blocked = nil, time.After(blockedAfter)
+		case <-blocked:
+			s.unblock()
+			blocked = time.After(blockedAfter)
 		}
 	}
 	return !s.ended()

@@ -146,8 +146,6 @@ func (s *session) forward(to route, r *resp.Request) {
 	var e expectation
 	if to == unknown {
 		e.answered = s.pinUnlessFailed
-	} else if to == blocking {
-		e.empty = emptyReply(s.resp3)
 	}
 	s.send(to, r.Raw, e)
 }

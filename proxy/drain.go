@@ -1,13 +1,17 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"os"
+	"regexp"
 	"time"
+
+	"streamguard/internal/resp"
+	"streamguard/rules"
 )
 
-// blockedAfter is how long Redis must be silent before a draining session takes a command
-// that may block to be blocked.
+// blockedAfter is how long a draining session waits for a command that may block, before it unblocks it.
 const blockedAfter = 100 * time.Millisecond
 
 // Drain ends every session between commands, and cuts off those that outlast timeout.
@@ -44,10 +48,27 @@ func (s *session) fill(served bool) bool {
 	return false
 }
 
-// emptyReply is what a blocked command gets when its time is up.
-func emptyReply(resp3 bool) string {
-	if resp3 {
-		return "_\r\n"
+var (
+	helloCommand = resp.Command("HELLO")
+	helloID      = regexp.MustCompile(`\r\nid\r\n:(\d+)\r\n`)
+)
+
+// learnID precedes a command that may block, since the connection cannot be asked afterwards.
+// HELLO tells it under any ACL.
+func (s *session) learnID() {
+	if s.ownID == 0 && s.accepted && s.tx == nil {
+		s.ownID = -1
+		if found := helloID.FindSubmatch(s.ask(helloCommand, false)); found != nil {
+			s.ownID, _ = rules.ParseInt(found[1])
+		}
 	}
-	return "*-1\r\n"
+}
+
+// unblock has Redis end the session's wait, as if its time were up. The proxy must not make
+// up the empty reply itself: Redis may have served the client in the same instant. Where it
+// cannot ask, the client is only disconnected.
+func (s *session) unblock() {
+	if s.ownID <= 0 || s.server.redis.DB(0).ClientUnblock(context.Background(), s.ownID).Err() != nil {
+		s.end()
+	}
 }

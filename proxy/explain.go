@@ -15,8 +15,8 @@ type Explanation struct {
 	Sent    []string    // what Redis would get, unless the command is refused
 }
 
-// Explain puts a command through a session that sends nothing, so that the answer cannot
-// differ from the proxy's. The server's access to Redis must be read-only.
+// Explain puts a command through a session that sends nothing, so that the answer is
+// that of a proxy that has just started. The server's access to Redis must be read-only.
 func (s *Server) Explain(db int, words []string) Explanation {
 	e := Explanation{Sent: words}
 	dry := newSession(s, nil)

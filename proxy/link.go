@@ -20,7 +20,6 @@ type link struct {
 	// frozen counts the reasons why sessions must keep off this lane for now.
 	frozen atomic.Int32
 	closed chan struct{}
-	reads  atomic.Int64 // shows that replies are arriving
 
 	mu       sync.Mutex
 	queue    []expectation
@@ -39,8 +38,6 @@ type expectation struct {
 	until      ending
 	muted      bool // the client does not get the reply
 	mutedIfNil bool
-	// empty is the reply to a blocking read that the drain cuts short.
-	empty string
 	// noArrays marks a command sent while subscribed in RESP2, where an array is a message.
 	noArrays bool
 	ticket   streams.Ticket
@@ -71,7 +68,7 @@ func (e *expectation) join(other *expectation) bool {
 }
 
 func (e *expectation) plain() bool {
-	return e.until == oneReply && e.empty == "" && !e.noArrays && e.edit == nil && e.answered == nil
+	return e.until == oneReply && !e.noArrays && e.edit == nil && e.answered == nil
 }
 
 // finish runs what waits for e's replies, other than the session itself.
@@ -144,10 +141,6 @@ func (l *link) fail(expected []expectation) {
 	for i := range expected {
 		e := &expected[i]
 		e.finish(nil)
-		// Redis has dropped the read along with the connection, so it took nothing.
-		if i == 0 && e.empty != "" && !e.muted && isClosed(e.session.server.draining) {
-			e.session.client.send([]byte(e.empty))
-		}
 		for range e.count {
 			if l.owner == nil && !e.muted {
 				e.session.client.send([]byte(lost))

@@ -82,7 +82,7 @@ func (s *session) reclaimingRead(r *resp.Request, read *groupRead) {
 			s.xread(r)
 			return
 		case read.Block > 0 && left <= wait:
-			s.send(blocking, read.command(max(0, left)+time.Millisecond, ">"), expectation{empty: emptyReply(s.resp3)})
+			s.send(blocking, read.command(max(0, left)+time.Millisecond, ">"), expectation{})
 			return
 		}
 		if empty := s.tryRead(read, wait); empty == nil {
@@ -101,7 +101,7 @@ func (s *session) tryRead(read *groupRead, block time.Duration) (empty []byte) {
 	if block > 0 {
 		to = blocking
 	}
-	s.send(to, read.command(block, ">"), expectation{mutedIfNil: true, empty: emptyReply(s.resp3), answered: func(head []byte) {
+	s.send(to, read.command(block, ">"), expectation{mutedIfNil: true, answered: func(head []byte) {
 		if isNil(head) {
 			reply = append(reply, head...)
 			_ = s.client.SetReadDeadline(longAgo)

@@ -57,7 +57,6 @@ type reader struct {
 
 func (r *reader) run() {
 	for r.in.Fill(r.conn) == nil {
-		r.reads.Add(1)
 		if err := r.deliver(); err != nil {
 			slog.Error("closing a connection to Redis", "error", err)
 			break

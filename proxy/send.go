@@ -18,6 +18,9 @@ const (
 
 // steer chooses the link for the next command, and waits until it may be sent there.
 func (s *session) steer(r route, size int) {
+	if r == blocking {
+		s.learnID()
+	}
 	if s.loose {
 		s.settle()
 	}

@@ -40,6 +40,7 @@ type session struct {
 	now time.Time // when the commands in hand were read
 
 	own         *link
+	ownID       int64 // Redis's number for it; 0 until asked, and negative if unknown
 	ownUsed     time.Time
 	lane        *lane   // for the present identity
 	joined      []*lane // all that it has used, which WAIT must ask

@@ -18,11 +18,11 @@ const waitPoll = 2 * time.Millisecond
 // From then on it keeps to its own connection.
 func (s *session) wait(r *resp.Request) {
 	if len(s.joined) == 0 || s.inTransaction() {
-		s.send(blocking, r.Raw, expectation{})
+		s.forward(blocking, r)
 		s.pinned.Store(true)
 		return
 	}
-	if !s.settle() {
+	if s.learnID(); !s.settle() {
 		return
 	}
 	start := time.Now()
@@ -87,7 +87,7 @@ func (s *session) waitOnLanes(args [][]byte, counts []int64, start time.Time) []
 			if len(got) != len(counts) {
 				return nil
 			}
-			if atLeast(got, wanted) || timeout > 0 && time.Since(start).Milliseconds() >= timeout {
+			if atLeast(got, wanted) || isClosed(s.server.draining) || timeout > 0 && time.Since(start).Milliseconds() >= timeout {
 				for i := range counts {
 					counts[i] = min(counts[i], got[i])
 				}

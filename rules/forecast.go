@@ -1,8 +1,10 @@
 package rules
 
+import "fmt"
+
 // A Forecast is what holding a stream to its rule would come to.
 type Forecast struct {
-	Remove   int64 // at most this many entries go; whole nodes may leave up to 99 of them
+	Remove   int64 // whole nodes may leave up to 99 of them; under max_bytes, an estimate
 	Lose     int64 // of those, how many a group still needs
 	Backlog  int64
 	Pin      string // the group that the backlog stays for
@@ -23,13 +25,19 @@ func (r *Rule) Forecast(s *Stream, h History) Forecast {
 	if removable, f.Backlog = v.excess(r.MinLen); f.Backlog > 0 {
 		f.Pin = v.floor.Name
 	}
+	if _, limit := v.backlogLimit(); !h.Met && !f.Full && f.Backlog >= limit && r.MaxBacklog == (Amount{}) {
+		f.Doubt = fmt.Sprintf("group %s holds a backlog past the default max_backlog; a proxy that starts now leaves it room to double, "+
+			"but one that is running may be refusing writes", Quote(f.Pin))
+	}
 	if r.DropWhenFull && !r.DropUnacked {
 		f.Lose = max(0, f.Backlog-plan.BacklogLimit)
 	}
 	for _, c := range plan.Cuts {
 		// A cut that may leave a node over takes nothing smaller than one.
-		if c.Bytes > 0 || c.Loss || c.Over < removable && v.Len-c.Keep > c.Over {
-			f.Remove = removable
+		if c.Bytes > 0 {
+			f.Remove, _ = v.byHead().excess(r.MinLen)
+		} else if c.Loss || c.Over < removable && v.Len-c.Keep > c.Over {
+			f.Remove = max(f.Remove, removable)
 		}
 	}
 	if f.Lose > 0 {

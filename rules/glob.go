@@ -145,3 +145,7 @@ func (gs Globs) Match(name []byte) bool {
 	}
 	return false
 }
+
+func (gs Globs) equal(others Globs) bool {
+	return slices.EqualFunc(gs, others, func(a, b Glob) bool { return a.text == b.text })
+}

@@ -103,7 +103,7 @@ func (v *view) drastic() bool {
 	if v.Len <= drasticCut {
 		return false
 	}
-	removable, backlog := v.excess(v.MinLen)
+	removable, backlog := v.byHead().excess(v.MinLen)
 	// One stuck entry holds all later ones only until it is acknowledged.
 	read, held := End, int64(0)
 	for _, g := range v.Groups {

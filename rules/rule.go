@@ -69,7 +69,21 @@ func (r *Rule) inDB(db int) bool { return r.DB == AnyDB || r.DB == db }
 
 // SameKeys reports whether two rules match the same keys, by the same patterns.
 func (r *Rule) SameKeys(other *Rule) bool {
-	return r.DB == other.DB && slices.EqualFunc(r.Match, other.Match, func(a, b Glob) bool { return a.text == b.text })
+	return r.DB == other.DB && r.Match.equal(other.Match)
+}
+
+// KeepsNoMore reports whether r's limits let no fewer entries go than other's: whatever was
+// wrong with those, r has not corrected it.
+func (r *Rule) KeepsNoMore(other *Rule) bool {
+	within := func(limit, was int64) bool { return was == 0 || 0 < limit && limit <= was }
+	return within(r.MaxLen, other.MaxLen) && within(int64(r.MaxAge), int64(other.MaxAge)) && within(r.MaxBytes, other.MaxBytes) &&
+		r.MinLen <= other.MinLen && r.MinAge <= other.MinAge && r.Observe == other.Observe &&
+		r.MaxBacklog == other.MaxBacklog && r.DropWhenFull == other.DropWhenFull
+}
+
+// KeepsTheSame reports whether two rules retain the same entries.
+func (r *Rule) KeepsTheSame(other *Rule) bool {
+	return r.KeepsNoMore(other) && other.KeepsNoMore(r) && r.DropUnacked == other.DropUnacked && r.IgnoreGroups.equal(other.IgnoreGroups)
 }
 
 // A Set is the rules of one config, in order.

@@ -19,7 +19,8 @@ func ago(d time.Duration) ID { return idAt(now.Add(-d)) }
 func perMinute(n int64, groups ...Group) *Stream {
 	id := func(i int64) ID { return ago(time.Duration(n-i) * time.Minute) }
 	return &Stream{Key: "s", Len: n, Bytes: 100 * n, First: id(0), Groups: groups, Now: now,
-		From: func(id ID) (ID, bool) { return id, true },
+		HeadSize: func() int64 { return 100 },
+		From:     func(id ID) (ID, bool) { return id, true },
 		Walk: func(before ID, most int64) (count int64, last ID) {
 			for ; count < min(n, most) && id(count).Before(before); count++ {
 				last = id(count)
@@ -119,6 +120,9 @@ func TestWhichCutsAreDeferred(t *testing.T) {
 	assert.Zero(t, kept(Rule{MaxLen: 20_000}, perMinute(40_000), History{}, now), "not over half")
 	assert.EqualValues(t, 40_000, kept(Rule{MaxAge: time.Hour}, perMinute(40_000), History{}, now))
 	assert.EqualValues(t, 40_000, kept(Rule{MaxBytes: 1000}, perMinute(40_000), History{}, now))
+	smallFirst := with(perMinute(40_000), func(s *Stream) { s.HeadSize = func() int64 { return 20 } })
+	assert.Zero(t, kept(Rule{MaxBytes: 3_000_000}, perMinute(40_000), History{}, now))
+	assert.EqualValues(t, 40_000, kept(Rule{MaxBytes: 3_000_000}, smallFirst, History{}, now), "it takes many small entries to free a quarter")
 	assert.Zero(t, kept(rule, perMinute(40_000), History{Met: true}, now), "met before")
 	assert.Zero(t, kept(rule, perMinute(40_000), History{}, now.AddDate(-1, 0, 0)), "newer than the rule")
 	assert.Zero(t, kept(rule, perMinute(40_000, Group{Name: "g", Needs: ID{Seq: 1}}), History{}, now), "a group has yet to read it")

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -26,6 +27,8 @@ type Stream struct {
 	// Walk counts the entries older than before, up to most of them, and returns the
 	// ID of the last one counted. Redis has no such command, so it reads them.
 	Walk func(before ID, most int64) (n int64, last ID)
+	// HeadSize returns about how large each of the oldest entries is.
+	HeadSize func() int64
 	// CountFrom counts the entries that are no older than id, up to most of them.
 	CountFrom func(id ID, most int64) int64
 	// From returns the oldest entry that is no older than id.
@@ -71,6 +74,7 @@ type view struct {
 	expired  ID    // older entries are past max_age
 	promised ID    // min_age covers this ID and later ones
 	doubt    string
+	headFits int64 // see byHead
 }
 
 func (r *Rule) view(s *Stream) view {
@@ -119,9 +123,21 @@ func (v *view) fits() int64 {
 		n = v.MaxLen
 	}
 	if v.MaxBytes > 0 {
-		n = min(n, max(1, v.MaxBytes/v.entrySize()))
+		n = min(n, cmp.Or(v.headFits, max(1, v.MaxBytes/v.entrySize())))
 	}
 	return n
+}
+
+// byHead returns v as it is best judged before a large cut. A byte limit goes by the mean
+// size of an entry, but takes far more entries than that says if the oldest are small.
+func (v *view) byHead() *view {
+	judged := *v
+	if over := v.Bytes - v.MaxBytes; v.MaxBytes > 0 && over > 0 && v.Len > 0 {
+		if size := v.HeadSize(); 2*size < v.entrySize() {
+			judged.headFits = max(1, v.Len-over/size)
+		}
+	}
+	return &judged
 }
 
 // count returns how many entries are older than before, up to most, walking only if it must.

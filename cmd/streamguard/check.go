@@ -27,6 +27,9 @@ type checkResult struct {
 
 func (c *checkCommand) Run(flags *Flags) error {
 	loaded, err := flags.load()
+	if err == nil && loaded.Empty {
+		err = errEmpty
+	}
 	if mistakes, ok := errors.AsType[config.Mistakes](err); ok && c.JSON {
 		return errors.Join(errors.New("the config is not valid"), report(true, checkResult{Mistakes: mistakes}, ""))
 	} else if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -27,7 +28,8 @@ Examples:
 
 	streamguard explain orders:eu
 	streamguard explain XADD orders:eu MAXLEN 10 '*' item 42
-	streamguard explain XTRIM orders:eu MAXLEN 0`
+	streamguard explain XTRIM orders:eu MAXLEN 0
+	streamguard explain -- EXPIRE orders:eu -1`
 }
 
 type explanation struct {
@@ -44,6 +46,9 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 		c.Words = words // a whole command in quotes
 	}
 	return flags.reading(ctx, func(a *app, unreachable error) error {
+		if exists, err := a.redis.HasDB(ctx, int(c.DB)); !exists {
+			return cmp.Or(err, fmt.Errorf("there is no database %d", c.DB))
+		}
 		var result explanation
 		var text strings.Builder
 		var rule *rules.Rule
@@ -54,7 +59,7 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 			rule, outcome = c.command(ctx, a, &result)
 		}
 		if rule == nil {
-			text.WriteString("No rule applies.\n")
+			text.WriteString(noRule(c.Words))
 		} else {
 			result.Rule, result.Observed = rule.Name, rule.Observe
 			fmt.Fprintf(&text, "Rule %s applies: %s.\n", rules.Quote(rule.Name), config.Describe(rule))
@@ -65,6 +70,18 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 		}
 		return report(c.JSON, result, strings.TrimSpace(text.String()))
 	})
+}
+
+func noRule(words []string) string {
+	switch name := strings.ToUpper(words[0]); {
+	case len(words) == 1 || rules.Risks()[name].Least > 0:
+		return "No rule applies.\n"
+	case strings.HasPrefix(name, "EVAL") || strings.HasPrefix(name, "FCALL"):
+		return "Scripts are not inspected: only an ACL bounds what they remove.\n"
+	case !proxy.IsCommand(name):
+		return "streamguard does not know this command, so no rule is consulted.\n"
+	}
+	return "This command removes no entries, so no rule is consulted.\n"
 }
 
 func (c *explainCommand) key(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
@@ -84,8 +101,8 @@ func (c *explainCommand) command(ctx context.Context, a *app, result *explanatio
 	var keeping sync.WaitGroup
 	keeping.Go(func() { a.keeper.Run(ctx) })
 	e := proxy.NewServer(a.config, a.parts(monitor.New(a.keeper.Connected))).Explain(int(c.DB), c.Words)
-	stop()
-	keeping.Wait()
+	defer keeping.Wait()
+	defer stop()
 
 	result.Refusal = e.Refusal
 	var sent []string
@@ -101,14 +118,17 @@ func (c *explainCommand) command(ctx context.Context, a *app, result *explanatio
 	case e.Refusal != "":
 		return e.Rule, "Passes unchanged, since the rule only observes. Enforced, it would be refused: " + e.Refusal
 	case slices.Equal(e.Sent, c.Words):
-		return e.Rule, "Passes unchanged." + c.afterwards(e.Rule)
+		return e.Rule, "Passes unchanged." + c.afterwards(ctx, a, e.Rule)
 	}
-	return e.Rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(e.Rule)
+	return e.Rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(ctx, a, e.Rule)
 }
 
-func (c *explainCommand) afterwards(rule *rules.Rule) string {
+func (c *explainCommand) afterwards(ctx context.Context, a *app, rule *rules.Rule) string {
 	if rule == nil || rule.Observe || !strings.EqualFold(c.Words[0], "XADD") {
 		return ""
+	}
+	if trouble := plan.Describe(a.redis.Survey(ctx, int(c.DB), c.Words[1])[0], rule).Trouble(); trouble != "" {
+		return "\nThe stream: " + trouble
 	}
 	return "\nWhatever it leaves past the limits is trimmed within a second, short of protected entries."
 }

@@ -37,7 +37,7 @@ func main() {
 			"Start with: streamguard plan --upstream HOST:PORT\n\nEach command's --help has examples."))
 	verb, err := parser.Parse(arguments())
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "streamguard: %s\nSee streamguard --help.\n", login.ReplaceAllString(err.Error(), "://***@"))
+		fmt.Fprintf(os.Stderr, "streamguard: %s\nSee streamguard --help. An argument that starts with - goes after --.\n", login.ReplaceAllString(err.Error(), "://***@"))
 		os.Exit(2)
 	}
 

@@ -37,11 +37,14 @@ func watch(ctx context.Context, path string, loaded []byte, changed chan<- os.Si
 	}
 }
 
+// errEmpty is for a file that is more likely cut off than meant.
+var errEmpty = errors.New("the config file is empty")
+
 // reload applies the config file if it is valid, and otherwise changes nothing.
 func (p *process) reload() {
 	next, err := p.flags.load()
 	if err == nil && next.Empty {
-		err = errors.New("the file is empty")
+		err = errEmpty
 	}
 	if err != nil {
 		p.monitor.ReloadFailed(err)
@@ -64,7 +67,7 @@ func (p *process) reload() {
 	p.config = next
 	p.audit.Reopen(next.AuditLog)
 	p.keeper.Load(next.Rules)
-	p.monitor.Loaded(next.Rules)
+	p.loaded()
 	p.startSweeping()
 	p.audit.Record(audit.Event{Action: audit.Reload})
 	slog.Info("the config was reloaded", "rules", len(next.Rules))

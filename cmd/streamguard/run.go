@@ -56,7 +56,7 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	return flags.with(func(a *app) error {
 		p := &process{app: a, flags: flags, monitor: monitor.New(a.keeper.Connected)}
 		a.audit.Listener = p.monitor.Event
-		p.monitor.Loaded(a.config.Rules)
+		p.loaded()
 		return p.run(ctx, reloads)
 	})
 }
@@ -77,8 +77,6 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	}
 	started := []any{"version", version(), "listen", clients.Addr(), "upstream", p.config.Upstream, "rules", len(p.config.Rules)}
 
-	var background sync.WaitGroup
-	defer background.Wait()
 	if p.config.Admin != (config.Address{}) {
 		visitors, err := listen("admin", p.config.Admin)
 		if err != nil {
@@ -86,21 +84,20 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 		}
 		started = append(started, "admin", visitors.Addr())
 		site := admin.NewServer(&admin.Site{Version: version(), Upstream: p.config.Upstream.String(), Monitor: p.monitor, Ready: p.ready, Trouble: p.trouble})
-		background.Go(func() { _ = site.Serve(visitors) }) // it returns only when closed
+		go func() { _ = site.Serve(visitors) }() // it returns only when closed
 		defer site.Close()
 	}
 
 	// The keeper outlasts ctx, since commands in flight may still wait for it.
 	keeping, stopKeeping := context.WithCancel(context.Background())
 	defer stopKeeping()
+	var background sync.WaitGroup
 	background.Go(func() { p.keeper.Run(keeping) })
 	p.startSweeping()
 
 	server, served := proxy.NewServer(p.config, p.parts(p.monitor)), make(chan error, 1)
 	go func() { served <- server.Serve(clients) }()
-	if slog.Info("streamguard is running", started...); len(p.config.Rules) == 0 {
-		slog.Warn("the config has no [[rule]], so no stream is governed")
-	}
+	slog.Info("streamguard is running", started...)
 	for ctx.Err() == nil {
 		select {
 		case <-reloads:
@@ -116,9 +113,25 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	_ = clients.Close()
 	err = <-served
 	background.Go(p.stopSweeping)
-	server.Drain(p.config.DrainTimeout * 19 / 20) // the rest is for closing
-	p.redis.Close()                               // or a look-up could outlast the timeout
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		server.Drain(p.config.DrainTimeout * 9 / 10)
+		stopKeeping()
+		background.Wait()
+	}()
+	select {
+	case <-drained:
+	case <-time.After(p.config.DrainTimeout * 19 / 20): // Redis is not answering a look-up; the rest is for the audit
+	}
 	return err
+}
+
+// loaded reports the rules that have come into force.
+func (p *process) loaded() {
+	if p.monitor.Loaded(p.config.Rules); len(p.config.Rules) == 0 {
+		slog.Warn("the config has no [[rule]], so no stream is governed")
+	}
 }
 
 func (p *process) startSweeping() {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,6 +69,17 @@ func TestAMistypedReloadIsDeferredAndItsCorrectionApplies(t *testing.T) {
 	}
 	s.reload(proxy, limit(20_000))
 	redistest.Eventually(t, "the corrected limit applies", func() bool { return s.length("s") < 20_100 })
+}
+
+func TestAnUnrelatedReloadConfirmsNoDeferredCut(t *testing.T) {
+	s := newSite(t, capped)
+	s.fill("s", 30_000)
+	proxy := s.run()
+	s.shows("/metrics", `streamguard_deferred_cuts{rule="s*"} 1`)
+	s.redis.XGroupCreate(t.Context(), "s", "g", "11000") // now under half could go
+	s.reload(proxy, capped+"name = 'renamed'\nmax_trim = 50_000")
+	s.shows("/metrics", `streamguard_deferred_cuts{rule="renamed"} 1`)
+	assert.Equal(t, 30_000, s.length("s"))
 }
 
 func TestTakingReclaimOutStopsClaimsForABlockedReader(t *testing.T) {
@@ -128,6 +140,29 @@ func TestDrain(t *testing.T) {
 	assert.Equal(t, "+QUEUED\r\n", inMulti.Do("INCR n"))
 	assert.Equal(t, "*2\r\n:1\r\n:2\r\n", inMulti.Do("EXEC"))
 	assert.Empty(t, inMulti.Rest())
+	assert.Zero(t, proxy.Wait())
+}
+
+func TestDrainNeverTellsAReaderThatWasServedThatItWasNot(t *testing.T) {
+	s := newSite(t, "")
+	proxy := s.run()
+	reader := redistest.Dial(t, proxy.Addr)
+	reader.Send("BLPOP l 0")
+	redistest.Eventually(t, "it is blocked", func() bool { return strings.Contains(s.redis.ClientList(t.Context()).Val(), "cmd=blpop") })
+	const busy = `local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
+		local stop = now() + 1.2
+		while now() < stop do end
+		return redis.call('RPUSH', 'l', 'served')`
+	go s.redis.Eval(t.Context(), busy, nil)
+	redistest.Eventually(t, "Redis is busy", func() bool {
+		probe := redistest.Dial(t, s.redis.Addr)
+		probe.Send("PING")
+		_ = probe.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+		_, err := probe.Read(make([]byte, 1))
+		return err != nil
+	})
+	require.NoError(t, proxy.OS().Signal(syscall.SIGTERM))
+	assert.Contains(t, reader.Rest(), "served")
 	assert.Zero(t, proxy.Wait())
 }
 

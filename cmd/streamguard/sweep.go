@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -38,6 +39,8 @@ type sweepResult struct {
 }
 
 func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
+	// The report has every warning.
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	return flags.connected(ctx, func(a *app) error {
 		missing := map[string]bool{}
 		for _, key := range c.Keys {

@@ -77,7 +77,7 @@ func (site *Site) page() *page {
 	}
 	note(all.Full, "at max_backlog")
 	note(all.Deferred, "with a cut deferred")
-	note(all.InDoubt, "not held to the rule")
+	note(all.InDoubt, "with a warning")
 	for _, s := range p.Sweep.Worst {
 		p.Rows = append(p.Rows, newRow(s))
 	}

@@ -167,7 +167,7 @@ func TestOnlyPlainShadowingIsAMistake(t *testing.T) {
 func TestMistakesShowNoPassword(t *testing.T) {
 	for _, text := range []string{
 		`upstream = "redis://u:hunter2%zz@h"`, `upstream = "redis://u:hunter2/x@h"`, `upstream = "redis://:hunter2#@h"`, `upstream = "u:hunter2@h:x"`,
-		`upstream = redis://u:hunter2@h`, `password = "hunter2"`, `upstream = "redis://h?password=hunter2"`, `listen = "redis://:hunter2@h:1"`,
+		`upstream = redis://u:hunter2@h`, `password = "hunter2"`, `requirepass hunter2`, `upstream = "redis://h?password=hunter2"`, `listen = "redis://:hunter2@h:1"`,
 	} {
 		_, err := Parse("c", text)
 		require.Error(t, err, text)

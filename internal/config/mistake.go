@@ -47,7 +47,7 @@ type source struct {
 }
 
 // secrets matches, after its first group, what may be a login.
-var secrets = regexp.MustCompile(`(?i)(://|^upstream\W+)[^/].*@|((?:pass(?:word|wd)?|secret|auth)\s*[=:]\s*).*`)
+var secrets = regexp.MustCompile(`(?i)(://|^upstream\W+)[^/].*@|((?:pass(?:word|wd)?|secret|auth)[\s=:]+).*`)
 
 func (s *source) mistake(line int, problem string) Mistake {
 	line = max(1, min(line, len(s.lines)))

@@ -85,7 +85,7 @@ func New(up func() bool) *Monitor {
 	m.Clients = auto.NewGauge(gauge("client_connections", "Connected clients. Each has a connection of its own to Redis."))
 	m.Lanes = auto.NewGauge(gauge("lanes", "Shared connections to Redis."))
 	m.reloadOK = auto.NewGauge(gauge("config_last_reload_successful", "Whether the config file was valid when last read."))
-	auto.NewGaugeFunc(gauge("upstream_up", "Whether Redis is reachable."), func() float64 {
+	auto.NewGaugeFunc(gauge("upstream_up", "Whether a connection to Redis is open."), func() float64 {
 		if up() {
 			return 1
 		}

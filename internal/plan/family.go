@@ -51,13 +51,16 @@ func patternFor(key string) string {
 		}
 		rest = rest[size:]
 	}
-	if common != key || key == "" {
+	if common != key {
 		pattern.WriteByte('*')
 	}
 	return pattern.String()
 }
 
 func (fs families) add(key string, s *Stream) {
+	if key == "" {
+		return // only "*" would match it
+	}
 	match := patternFor(key)
 	if fs[match] == nil {
 		fs[match] = &Family{Match: match}

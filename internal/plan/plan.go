@@ -104,9 +104,12 @@ func (p *Plan) warn(ctx context.Context, redis *streams.Redis, set rules.Set) {
 	case policy != "":
 		p.Warnings = append(p.Warnings, fmt.Sprintf("maxmemory-policy is %s, so at maxmemory Redis can evict whole streams. Set it to noeviction.", policy))
 	}
+	if _, err := redis.HasDB(ctx, 1); err != nil {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("Only database 0 was read (%v). Streams in others are missing from this plan.", err))
+	}
 	const named = 10
 	expiring, used := 0, map[string]bool{}
-	for _, s := range p.Governed {
+	for _, s := range slices.Concat(p.Governed, p.Uncovered) {
 		if used[s.Rule] = true; s.Expires {
 			if expiring++; expiring <= named {
 				p.Warnings = append(p.Warnings, fmt.Sprintf("%s in database %d has a TTL, which will take the whole stream. PERSIST removes it.", s.Key, s.DB))
@@ -114,7 +117,7 @@ func (p *Plan) warn(ctx context.Context, redis *streams.Redis, set rules.Set) {
 		}
 	}
 	if expiring > named {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("So do %d more governed streams.", expiring-named))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("So do %d more streams.", expiring-named))
 	}
 	for _, rule := range set {
 		if !used[rule.Name] {

@@ -53,7 +53,7 @@ func (p *Plan) Print(to io.Writer) error {
 			removed += s.Remove
 		}
 	}
-	fmt.Fprintf(w, "Governed streams: %s. Covered by no rule: %s. A sweep would remove up to %s entries. Nothing was changed.\n",
+	fmt.Fprintf(w, "Governed streams: %s. Covered by no rule: %s. A sweep would remove %s entries, not counting deferred cuts and rules that observe.\nNothing was changed.\n",
 		humanize.Comma(int64(len(p.Governed))), humanize.Comma(int64(len(p.Uncovered))), humanize.Comma(removed))
 	return w.Flush()
 }
@@ -62,10 +62,10 @@ func (p *Plan) Print(to io.Writer) error {
 func (s *Stream) Trouble() string {
 	switch {
 	case s.Full:
-		return fmt.Sprintf("would be full, refusing writes: group %s holds a backlog of %s entries. Let it catch up, raise max_backlog, or use streamguard release.",
+		return fmt.Sprintf("it would be full, refusing writes: group %s holds a backlog of %s entries. Let it catch up, raise max_backlog, or use streamguard release.",
 			s.Pin, humanize.Comma(s.Backlog))
 	case s.Deferred:
-		return fmt.Sprintf("cut deferred: the rule would take over half of its %s entries. Correct the rule, or confirm with streamguard sweep --yes.", humanize.Comma(s.Length))
+		return fmt.Sprintf("cut deferred: the rule would take over half of its %s entries, now or once a stuck one is acknowledged. Correct the rule, or confirm with streamguard sweep --yes.", humanize.Comma(s.Length))
 	case s.Lose > 0:
 		return fmt.Sprintf("group %s would lose %s entries, under when_full = \"drop\".", s.Pin, humanize.Comma(s.Lose))
 	}

@@ -66,7 +66,7 @@ func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 		pipe := client.Pipeline()
 		for _, l := range all {
 			l.DB, l.asked = db, &asked{}
-			l.Walk, l.CountFrom = l.walker(ctx, client, pages), l.counter(ctx, client)
+			l.Walk, l.CountFrom, l.HeadSize = l.walker(ctx, client, pages), l.counter(ctx, client), l.sizer(ctx, client)
 			l.From, l.PendingFrom = l.finder(ctx, client), l.pendingFinder(ctx, client)
 			if l.Unlikely {
 				l.kind = pipe.Type(ctx, l.Key)

@@ -1,7 +1,6 @@
 package streams
 
 import (
-	"reflect"
 	"slices"
 	"time"
 
@@ -28,31 +27,29 @@ func (k *Keeper) ruleFor(db int, key []byte) *rules.Rule {
 	return ungoverned
 }
 
-// Load puts rules in force, all at once. A stream whose rule is unchanged keeps its
-// history. Any other meets its rule anew, so a drastic cut is deferred.
+// Load puts rules in force, all at once. A stream keeps its history if its new rule retains
+// the same entries. Any other meets its rule anew, so a drastic cut is deferred.
 func (k *Keeper) Load(set rules.Set) {
 	k.Distrust()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	set = slices.Clone(set)
 	old, tenures := k.Rules(), map[*rules.Rule]*tenure{ungoverned: {allMet: true}}
 	for i, rule := range set {
-		same := slices.IndexFunc(old, func(o *rules.Rule) bool { return reflect.DeepEqual(o, rule) })
+		tenures[rule] = &tenure{since: time.Now()}
+		same := slices.IndexFunc(old, func(o *rules.Rule) bool { return o.SameKeys(rule) && o.KeepsTheSame(rule) })
 		// It gains no stream if every pattern that came before it still does.
-		if same >= 0 && !slices.ContainsFunc(old[:same], func(o *rules.Rule) bool {
-			return !slices.ContainsFunc(set[:i], o.SameKeys)
-		}) {
-			set[i], tenures[old[same]] = old[same], k.tenures[old[same]]
-		} else {
-			tenures[rule] = &tenure{since: time.Now()}
+		if same >= 0 && !slices.ContainsFunc(old[:same], func(o *rules.Rule) bool { return !slices.ContainsFunc(set[:i], o.SameKeys) }) {
+			tenures[rule] = k.tenures[old[same]]
 		}
 	}
 	k.rules.Store(&set)
 	k.tenures = tenures
 	for _, s := range k.streams {
-		if rule := k.ruleFor(s.db, []byte(s.key)); rule != s.rule {
-			s.rule, s.history, s.wish, s.permit = rule, rules.History{}, rules.Wish{}, rules.InDoubt
-			s.revoke()
+		rule := k.ruleFor(s.db, []byte(s.key))
+		if stillDeferred := s.history.Kept > 0 && rule.KeepsNoMore(s.rule); !stillDeferred && !rule.KeepsTheSame(s.rule) {
+			s.history = rules.History{}
 		}
+		s.rule, s.wish = rule, rules.Wish{}
+		s.revoke()
 	}
 }

@@ -86,7 +86,11 @@ func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audi
 	for i, v := range visits {
 		lookups[i] = &v.Lookup
 	}
-	k.redis.look(ctx, db, lookups, visitPages)
+	pages := visitPages
+	if k.redis.Mode != Full {
+		pages = anyPages // there is no later visit to finish a count
+	}
+	k.redis.look(ctx, db, lookups, pages)
 	for _, v := range visits {
 		k.decide(ctx, v, action == audit.Sweep)
 	}

@@ -3,7 +3,6 @@ package streams
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"sort"
@@ -128,11 +127,29 @@ func (l *Lookup) anchor(id rules.ID, n int64) bool {
 	return true
 }
 
+// sizer returns l's rules.Stream.HeadSize.
+func (l *Lookup) sizer(ctx context.Context, client *redis.Client) func() int64 {
+	return func() int64 {
+		entries, err := client.XRangeN(ctx, l.Key, "-", "+", firstPage).Result()
+		l.fail(err)
+		total := int64(0)
+		for _, entry := range entries {
+			total += size(entry)
+		}
+		return max(1, total/int64(max(1, len(entries))))
+	}
+}
+
 // nextPage returns the length of the page that follows one that ended with entry.
 func nextPage(page int64, entry redis.XMessage) int64 {
+	return max(1, min(8*page, longestPage, pageBytes/size(entry)))
+}
+
+func size(entry redis.XMessage) int64 {
 	n := len(entry.ID)
 	for field, value := range entry.Values {
-		n += len(field) + len(fmt.Sprint(value))
+		text, _ := value.(string)
+		n += len(field) + len(text)
 	}
-	return max(1, min(8*page, longestPage, pageBytes/int64(n)))
+	return int64(n)
 }

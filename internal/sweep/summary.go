@@ -42,12 +42,12 @@ func (s *Summary) add(r streams.Report) {
 	}
 	t.Streams++
 	t.Entries += r.Length
-	switch {
-	case r.Full:
+	if r.Full {
 		t.Full++
-	case r.Deferred:
+	}
+	if r.Deferred {
 		t.Deferred++
-	case r.Note != "":
+	} else if r.Note != "" {
 		t.InDoubt++
 	}
 
