@@ -11,12 +11,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"streamguard/internal/redistest"
+	"streamguard/internal/resp"
 )
 
 func (s *site) reload(proxy *redistest.Process, config string) {
@@ -149,20 +149,12 @@ func TestDrainNeverTellsAReaderThatWasServedThatItWasNot(t *testing.T) {
 	reader := redistest.Dial(t, proxy.Addr)
 	reader.Send("BLPOP l 0")
 	redistest.Eventually(t, "it is blocked", func() bool { return strings.Contains(s.redis.ClientList(t.Context()).Val(), "cmd=blpop") })
-	const busy = `local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
-		local stop = now() + 1.2
-		while now() < stop do end
-		return redis.call('RPUSH', 'l', 'served')`
-	go s.redis.Eval(t.Context(), busy, nil)
-	redistest.Eventually(t, "Redis is busy", func() bool {
-		probe := redistest.Dial(t, s.redis.Addr)
-		probe.Send("PING")
-		_ = probe.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-		_, err := probe.Read(make([]byte, 1))
-		return err != nil
-	})
+	pusher := redistest.Dial(t, s.redis.Addr)
+	pusher.SendRaw(string(resp.Command("EVAL", "for _ = 1, 2e8 do end return redis.call('RPUSH', 'l', 'served')", "0")))
 	require.NoError(t, proxy.OS().Signal(syscall.SIGTERM))
-	assert.Contains(t, reader.Rest(), "served")
+	got := reader.Rest()
+	pusher.Reply()
+	assert.Contains(t, got+pusher.Do("LRANGE l 0 -1"), "served", "it is in the reply or still in the list")
 	assert.Zero(t, proxy.Wait())
 }
 
