@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,19 +30,27 @@ type Process struct {
 	log     bytes.Buffer
 }
 
+// Ports come in turn from below the range that the kernel hands out, so that nothing else
+// takes one between the check and its use. Each process starts at a random place.
+const firstPort, ports = 10_000, 20_000
+
+var portsTried, portOffset = atomic.Int64{}, rand.Int64N(ports)
+
 // FreePort returns a loopback port that nothing listens on.
-func FreePort() (string, error) {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
+func FreePort() (port string, err error) {
+	for range 100 {
+		var ln net.Listener
+		port = fmt.Sprint(firstPort + (portOffset+portsTried.Add(1))%ports)
+		if ln, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			return port, ln.Close()
+		}
 	}
-	_, port, _ := net.SplitHostPort(ln.Addr().String())
-	return port, ln.Close()
+	return "", err
 }
 
 // Launch runs the command made for a free port, and returns once it listens there.
 func Launch(command func(port string) *exec.Cmd) (p *Process, err error) {
-	for range 20 { // something else may take the port first, or it may be too high for a Cluster node
+	for range 3 { // another process may take the port first
 		var port string
 		if port, err = FreePort(); err != nil {
 			break

@@ -30,9 +30,12 @@ func (k *Keeper) ruleFor(db int, key []byte) *rules.Rule {
 // Load puts rules in force, all at once. A stream keeps its history if its new rule retains
 // the same entries. Any other meets its rule anew, so a drastic cut is deferred.
 func (k *Keeper) Load(set rules.Set) {
-	k.Distrust()
+	if !slices.EqualFunc(k.Rules(), set, (*rules.Rule).SameKeys) {
+		k.Distrust() // the index lacks the streams that were not governed
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.index.next = nil // a pass under way has not met the new rules
 	old, tenures := k.Rules(), map[*rules.Rule]*tenure{ungoverned: {allMet: true}}
 	for i, rule := range set {
 		tenures[rule] = &tenure{since: time.Now()}
