@@ -66,3 +66,15 @@ func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
 	n, _ = walk(19_501, rules.Unlimited)
 	assert.EqualValues(t, 19_500-4321, n)
 }
+
+func TestLookUpsUnderDifferentRulesShareNothing(t *testing.T) {
+	server := redistest.Start(t)
+	require.NoError(t, server.XGroupCreateMkStream(t.Context(), "s", "g", "0").Err())
+	r := Connect(config.Upstream{Address: config.Address{Network: "tcp", Addr: server.Addr}})
+	defer r.Close()
+
+	beforeReload, afterReload := NewLookup("s", &rules.Rule{DropUnacked: true}), NewLookup("s", &rules.Rule{})
+	r.Look(0, beforeReload, afterReload)
+	require.NoError(t, afterReload.Err)
+	assert.Len(t, afterReload.Groups, 1)
+}

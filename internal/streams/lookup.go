@@ -40,7 +40,7 @@ type Lookup struct {
 	pending     [][]*redis.XPendingExtCmd // by group
 }
 
-// asked is the first questions about a key, which all its look-ups in a batch share.
+// asked is the first questions about a key, which its look-ups under one rule share.
 type asked struct {
 	kind   *redis.StatusCmd
 	length *redis.IntCmd
@@ -83,12 +83,18 @@ func (r *Redis) lookAtStreams(ctx context.Context, pipe redis.Pipeliner, all []*
 	if len(all) == 0 {
 		return
 	}
-	clock, shared := pipe.Time(ctx), map[string]*asked{}
+	// What is asked depends on the rule, and around a reload one key can come with two.
+	type subject struct {
+		key  string
+		rule *rules.Rule
+	}
+	clock, shared := pipe.Time(ctx), map[subject]*asked{}
 	for _, l := range all {
-		if shared[l.Key] == nil {
-			shared[l.Key] = l.askStream(ctx, pipe)
+		about := subject{l.Key, l.Rule}
+		if shared[about] == nil {
+			shared[about] = l.askStream(ctx, pipe)
 		}
-		l.asked = shared[l.Key]
+		l.asked = shared[about]
 	}
 	before := time.Now()
 	_, _ = pipe.Exec(ctx)
