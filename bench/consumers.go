@@ -66,18 +66,13 @@ func (c *consumer) do(command ...string) (reply redcon.RESP) {
 	if c.err == nil {
 		_, c.err = c.Write(resp.Command(command...))
 	}
-	var frames resp.Replies
-	scanned := 0
-	for c.err == nil && (scanned == 0 || !frames.Between()) {
-		if c.err = c.in.Fill(c); c.err == nil {
-			n, err := frames.Scan(c.in.Bytes()[scanned:])
-			scanned, c.err = scanned+n, err
-		}
+	var frame []byte
+	if c.err == nil {
+		frame, c.err = c.in.ReadFrame(c)
 	}
-	if _, reply = redcon.ReadNextRESP(c.in.Bytes()[:scanned]); reply.Type == redcon.Error {
+	if _, reply = redcon.ReadNextRESP(frame); reply.Type == redcon.Error {
 		c.err = fmt.Errorf("%s: %s", command[0], reply)
 	}
-	c.in.Discard(scanned)
 	c.waits = append(c.waits, time.Since(start))
 	return reply
 }

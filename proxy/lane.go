@@ -108,21 +108,11 @@ func (ls *lanes) logIn(id identity) (*socket, error) {
 // exchange runs one command on a connection that has no reader yet.
 func exchange(conn *socket, command ...string) error {
 	conn.send(resp.Command(command...))
-	var in resp.Buffer
-	var frames resp.Replies
-	for scanned := 0; scanned == 0 || !frames.Between(); {
-		if err := in.Fill(conn); err != nil {
-			return err
-		}
-		n, err := frames.Scan(in.Bytes()[scanned:])
-		if scanned += n; err != nil {
-			return err
-		}
+	reply, err := new(resp.Buffer).ReadFrame(conn)
+	if err == nil && failed(reply) {
+		return fmt.Errorf("%s: %s", command[0], bytes.TrimSpace(reply))
 	}
-	if failed(in.Bytes()) {
-		return fmt.Errorf("%s: %s", command[0], bytes.TrimSpace(in.Bytes()))
-	}
-	return nil
+	return err
 }
 
 // tend keeps Redis's idle timeout off a lane, and closes the lane once it has no members.

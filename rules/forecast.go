@@ -29,7 +29,7 @@ func (r *Rule) Forecast(s *Stream, h History) Forecast {
 		f.Doubt = fmt.Sprintf("group %s holds a backlog past the default max_backlog; a proxy that starts now leaves it room to double, "+
 			"but one that is running may be refusing writes", Quote(f.Pin))
 	}
-	if r.DropWhenFull && !r.DropUnacked {
+	if r.DropWhenFull {
 		f.Lose = max(0, f.Backlog-plan.BacklogLimit)
 	}
 	for _, c := range plan.Cuts {
@@ -50,5 +50,8 @@ func (r *Rule) Forecast(s *Stream, h History) Forecast {
 // or 0 if the rule has neither.
 func (r *Rule) Fits(s *Stream) int64 {
 	v := view{Rule: r, Stream: s}
-	return v.fits() % Unlimited
+	if n := v.fits(); n < Unlimited {
+		return n
+	}
+	return 0
 }

@@ -80,7 +80,7 @@ type Plan struct {
 func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	v := r.view(s)
 	p := Plan{History: h, Doubt: v.doubt}
-	if p.Doubt == "" && s.Expires && r.Guards(SetsExpiry) && (v.pinned || r.promises()) {
+	if p.Doubt == "" && s.Expires && r.Guards(SetsExpiry) && (v.pinned || r.Promises()) {
 		p.Doubt = "the stream has a TTL, which will take its protected entries; remove it with PERSIST"
 	}
 	if !h.Met || s.Len < h.Kept {
@@ -90,7 +90,7 @@ func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 		}
 	}
 	p.History.Met = h.Met || !v.skewed()
-	p.Permit = Permit{Unprotected: !v.pinned && !r.promises(), Len: s.Len, Kept: p.History.Kept}
+	p.Permit = Permit{Unprotected: !v.pinned && !r.Promises(), Len: s.Len, Kept: p.History.Kept}
 
 	keep := max(r.MinLen, p.History.Kept)
 	p.Cuts = v.cuts(keep, w)

@@ -16,7 +16,7 @@ func (r *Rule) Guards(harm Harm) bool {
 	case harm&(TakesKey|TakesEntries|TakesDB) == 0 && (r.AllowExpire || harm&(SetsExpiry|BringsExpiry) == 0):
 		return false
 	}
-	return r.promises() || !r.DropUnacked
+	return r.Promises() || !r.DropUnacked
 }
 
 // RefuseBlind words the refusal of a removal that follows the named command in a transaction.
@@ -64,7 +64,7 @@ func (r *Rule) JudgeKey(command string, harm Harm, s *Stream) string {
 		return r.Refuse("%s with a TTL would later take stream %s, whatever its groups still need; restore it with no TTL, and %s", command, Quote(s.Key), instead)
 	case v.pinned:
 		return r.Refuse("%s would later take stream %s, whatever group %s still needs; %s", command, Quote(s.Key), Quote(v.floor.Name), instead)
-	case s.Exists && r.promises():
+	case s.Exists && r.Promises():
 		return r.Refuse("%s would later take stream %s, and the entries that min_len or min_age promises; %s", command, Quote(s.Key), instead)
 	}
 	return ""

@@ -63,7 +63,8 @@ func (r *Rule) Protects(group string) bool {
 	return !r.DropUnacked && !r.IgnoreGroups.Match([]byte(group))
 }
 
-func (r *Rule) promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
+// Promises reports whether the rule makes a replay promise.
+func (r *Rule) Promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
 
 func (r *Rule) inDB(db int) bool { return r.DB == AnyDB || r.DB == db }
 

@@ -106,7 +106,7 @@ func (v *view) judgeEffect(t Trim) Verdict {
 
 // harmless reports whether t cannot reach a retained entry, whatever the stream holds.
 func (v *view) harmless(t Trim) bool {
-	if v.pinned || v.promises() || t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
+	if v.pinned || v.Promises() || t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
 		return false
 	}
 	if t.By == ByLen {

@@ -58,17 +58,9 @@ func (c *Conn) Send(commands ...string) {
 func (c *Conn) Reply() string {
 	c.t.Helper()
 	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(Patience)))
-	var frames resp.Replies
-	var reply []byte
-	for {
-		n, err := frames.Scan(c.in.Bytes())
-		require.NoError(c.t, err)
-		reply = append(reply, c.in.Bytes()[:n]...)
-		if c.in.Discard(n); len(reply) > 0 && frames.Between() {
-			return string(reply)
-		}
-		require.NoError(c.t, c.in.Fill(c))
-	}
+	reply, err := c.in.ReadFrame(c)
+	require.NoError(c.t, err)
+	return string(reply)
 }
 
 // Do runs one command.

@@ -3,6 +3,7 @@ package resp
 import (
 	"bytes"
 	"fmt"
+	"io"
 
 	"streamguard/rules"
 )
@@ -80,6 +81,25 @@ func (r *Replies) line(line []byte) error {
 		r.owed += max(0, size)
 	}
 	return nil
+}
+
+// ReadFrame takes one whole frame, reading from r as needed. It is valid until b is next filled.
+func (b *Buffer) ReadFrame(r io.Reader) ([]byte, error) {
+	var frames Replies
+	for scanned := 0; ; {
+		n, err := frames.Scan(b.Bytes()[scanned:])
+		if scanned += n; err == nil && scanned > 0 && frames.Between() {
+			frame := b.Bytes()[:scanned]
+			b.Discard(scanned)
+			return frame, nil
+		}
+		if err == nil {
+			err = b.Fill(r)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 }
 
 // Elements splits a whole array reply, leaving out any pushes. Other replies have none.

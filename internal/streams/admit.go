@@ -66,7 +66,7 @@ func (t *Ticket) Join(other *Ticket) bool {
 }
 
 // Admit fills in a write's clause and its ticket t, or returns the group that has filled the
-// stream. It waits, for a few seconds at most, where that takes a look-up.
+// stream. It may wait for look-ups, and in w.Pause for the client's earlier commands.
 func (k *Keeper) Admit(w *Write, t *Ticket) (full *rules.Group) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

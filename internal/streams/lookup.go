@@ -30,9 +30,8 @@ type Lookup struct {
 	// Err, once set, means that nothing in Stream may be relied on. Its functions can set it.
 	Err error
 
-	marks    []mark // see walker
-	surveyed bool   // see Survey
-	skipped  bool   // a walk has relied on them
+	marks   []mark // see walker
+	skipped bool   // a walk has relied on them
 	*asked
 	old, future *redis.XMessageSliceCmd
 	ttl         *redis.DurationCmd
@@ -160,7 +159,7 @@ func (l *Lookup) readStream() {
 }
 
 func (l *Lookup) askDetails(ctx context.Context, pipe redis.Pipeliner) {
-	if l.Len > 0 && l.surveyed {
+	if l.Len > 0 && l.Rule == everything {
 		l.old = pipe.XRangeN(ctx, l.Key, "-", "+", 1)
 		l.future = l.old
 	} else if l.Len > 0 && l.Rule.UsesAge() {
@@ -170,7 +169,7 @@ func (l *Lookup) askDetails(ctx context.Context, pipe redis.Pipeliner) {
 	if l.IDs == nil && l.Exists && (l.Rule.MaxBytes > 0 || len(l.Groups) > 0) {
 		l.bytes = pipe.MemoryUsage(ctx, l.Key, memorySamples)
 	}
-	if l.IDs == nil && l.Exists && (l.surveyed || len(l.Groups) > 0 || l.Rule.MinLen > 0 || l.Rule.MinAge > 0) {
+	if l.IDs == nil && l.Exists && (l.Rule == everything || len(l.Groups) > 0 || l.Rule.Promises()) {
 		l.ttl = pipe.PTTL(ctx, l.Key)
 	}
 }
@@ -201,10 +200,14 @@ func (l *Lookup) askGroups(ctx context.Context, pipe redis.Pipeliner) {
 			l.pending[i] = append(l.pending[i], l.askPending(ctx, pipe, g.Name, "", rules.ID{}))
 		}
 		for _, id := range l.IDs {
-			only := id.String()
-			l.pending[i] = append(l.pending[i], pipe.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: l.Key, Group: g.Name, Start: only, End: only, Count: 1}))
+			l.pending[i] = append(l.pending[i], l.askIfPending(ctx, pipe, g.Name, id))
 		}
 	}
+}
+
+func (l *Lookup) askIfPending(ctx context.Context, pipe redis.Pipeliner, group string, id rules.ID) *redis.XPendingExtCmd {
+	only := id.String()
+	return pipe.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: l.Key, Group: group, Start: only, End: only, Count: 1})
 }
 
 // askPending asks for enough pending IDs to include the first that is not in Acks.

@@ -110,7 +110,7 @@ func (t *Target) PurgeIDs(ctx context.Context, ids []rules.ID, apply bool) (entr
 				pipe.XDel(ctx, t.Key, only)
 			}
 			for _, g := range t.Groups {
-				if held = append(held, pipe.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: t.Key, Group: g.Name, Start: only, End: only, Count: 1})); apply {
+				if held = append(held, t.askIfPending(ctx, pipe, g.Name, id)); apply {
 					pipe.XAck(ctx, t.Key, g.Name, only)
 				}
 			}

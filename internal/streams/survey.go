@@ -4,14 +4,12 @@ import (
 	"context"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"streamguard/rules"
 )
 
 // This file is look-ups for people to read. No verdict depends on them.
 
-// everything is a rule that protects every group, and asks for a stream's size.
+// everything is the rule of a survey: it protects every group, and gets every fact asked for.
 var everything = &rules.Rule{MaxBytes: 1}
 
 // Survey looks streams up with all their facts, whatever their rules need.
@@ -19,7 +17,6 @@ func (r *Redis) Survey(ctx context.Context, db int, keys ...string) []*Lookup {
 	all := make([]*Lookup, len(keys))
 	for i, key := range keys {
 		all[i] = NewLookup(key, everything)
-		all[i].surveyed = true
 	}
 	r.look(ctx, db, all, anyPages)
 	return all
@@ -66,33 +63,4 @@ func (r *Redis) Eviction(ctx context.Context) (string, error) {
 		return policy, info.Err()
 	}
 	return "", nil
-}
-
-// A Mode is how a verb that only reads uses Redis.
-type Mode uint8
-
-// The modes.
-const (
-	// Full is for everything that acts.
-	Full Mode = iota
-	// ReadOnly changes nothing, and does without the commands that a read-only user may lack.
-	ReadOnly
-	// Offline takes every stream to be empty, and never connects.
-	Offline
-)
-
-// now reads Redis's clock from a reply to TIME.
-func (r *Redis) now(clock *redis.TimeCmd) (time.Time, error) {
-	if r.Mode == ReadOnly && redis.IsPermissionError(clock.Err()) {
-		return time.Now(), nil
-	}
-	return clock.Result()
-}
-
-func (l *Lookup) pretendEmpty() {
-	l.Now = time.Now()
-	l.Walk = func(rules.ID, int64) (int64, rules.ID) { return 0, rules.ID{} }
-	l.CountFrom = func(rules.ID, int64) int64 { return 0 }
-	l.From = func(rules.ID) (rules.ID, bool) { return rules.ID{}, false }
-	l.PendingFrom = func(string, string, rules.ID) (rules.ID, bool) { return rules.ID{}, false }
 }
