@@ -23,7 +23,8 @@ test-deploy:
 dist:
 	scripts/dist
 
-# For fewer loads or rounds: make bench ARGS='--only "16 deep" --rounds 3'
+# For fewer loads or rounds: make bench ARGS='--only xadd-50,xadd-50x16 --rounds 3'
 bench: build
 	@scripts/need redis haproxy nutcracker
-	@go run ./bench $(ARGS)
+	@go build -o bin/bench ./bench
+	@bin/bench $(ARGS)

@@ -1,118 +1,147 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
-const (
-	key       = "stream"
-	maxLen    = "10000"
-	cacheKeys = 10_000
+const maxLen = 10_000
+
+var (
+	plainLimit = fmt.Sprint("max_len = ", maxLen)
+	plainRule  = rule("*", plainLimit)
+	capped     = streamguard(plainRule)
+	// The peers' clients send the trim that streamguard adds.
+	trim  = []string{"MAXLEN", "~", strconv.Itoa(maxLen)}
+	write = xadd(streamKey, smallValue)
 )
 
-var capped = streamguard("max_len = " + maxLen)
+func xadd(key, value string) []string { return []string{"XADD", key, "*", "f", value} }
 
-func xadd(clause ...string) []string {
-	return slices.Concat([]string{"XADD", key}, clause, []string{"*", "f", strings.Repeat("x", 64)})
+func (s side) through(name string, proxy step) side {
+	s.name, s.proxy = name, proxy
+	return s
 }
 
-func (r *rig) loads() []load {
-	// The peers' clients send the trim that streamguard adds.
-	plain := []side{
-		{name: "direct", command: xadd("MAXLEN", "~", maxLen)},
-		{name: "HAProxy", proxy: haproxy, command: xadd("MAXLEN", "~", maxLen)},
-		{name: "streamguard", proxy: capped, command: xadd()},
+// sending returns s with a clause in its command, if that is an XADD.
+func (s side) sending(clause ...string) side {
+	if len(s.command) > 0 && s.command[0] == "XADD" {
+		s.command = slices.Concat(s.command[:2], clause, s.command[2:])
 	}
+	return s
+}
+
+// peers serves the same clients directly, through HAProxy and through ours. twemproxy
+// knows no streams, transactions or pub/sub.
+func peers(s side, ours step) []side {
+	peer := s.sending(trim...)
+	return []side{peer.through("direct", nil), peer.through("HAProxy", haproxy), s.through("streamguard", ours)}
+}
+
+func loads() []load {
+	return slices.Concat(producerLoads(), ruleLoads(), consumerLoads(), otherLoads())
+}
+
+func producerLoads() []load {
+	plain := peers(side{command: write}, capped)
+	return []load{
+		{id: "xadd-50", title: "XADD, 50 clients", clients: 50, depth: 1, commands: 100_000, portable: true, sides: plain},
+		{id: "xadd-50x16", title: "XADD, 50 clients 16 deep", clients: 50, depth: 16, commands: 800_000, portable: true, sides: plain},
+		{id: "xadd-1", title: "XADD, 1 client", clients: 1, depth: 1, commands: 12_000, portable: true, sides: plain},
+		{id: "xadd-4x128", title: "XADD, 4 clients 128 deep", clients: 4, depth: 128, commands: 800_000, portable: true, sides: plain},
+		{id: "xadd-1000", title: "XADD, 1,000 clients", clients: 1000, depth: 1, commands: 60_000, portable: true, sides: plain},
+		{id: "xadd-16k", title: "XADD of 16 KiB, 50 clients", clients: 50, depth: 1, commands: 30_000, portable: true,
+			sides: peers(side{command: xadd(streamKey, strings.Repeat("x", 16<<10))}, capped)},
+		{id: "xadd-streams", title: "XADD to 100,000 streams, 50 clients 16 deep", clients: 50, depth: 16, commands: 400_000, keys: manyStreams, portable: true,
+			sides: peers(side{command: xadd(anyKey, smallValue), prepare: writeToEach, warm: writeToEach}, capped)},
+		{id: "go-redis", title: "XADD from go-redis as an ACL user on database 1, 50 goroutines", clients: 50, depth: 1, commands: 60_000,
+			sides: peers(side{command: write, prepare: asUser, drive: goRedis}, capped)},
+		{id: "multi", title: "XADD in MULTI/EXEC batches of 100, 50 clients", clients: 50, depth: 100, commands: 600_000, portable: true,
+			sides: peers(side{command: write, drive: crowd(transact)}, capped)},
+	}
+}
+
+// ruleLoads compare streamguard with itself. They are pipelined, or the cost of system calls would hide the difference.
+func ruleLoads() []load {
+	deep := func(id, with string, sides ...side) load {
+		return load{id: id, title: "XADD with " + with + ", 50 clients 16 deep", clients: 50, depth: 16, commands: 800_000, sides: sides}
+	}
+	writer := side{command: write}
+	limited := func(id, with, limits string) load {
+		return deep(id, with, writer.through("plain rule", capped), writer.through(with, streamguard(rule("*", limits))))
+	}
+	many := func(id, kind, pattern string) load {
+		var rules []string
+		for i := range 1000 {
+			rules = append(rules, rule(fmt.Sprintf(pattern, i), plainLimit))
+		}
+		last := side{command: xadd("tenant:999:orders", smallValue)}
+		return deep(id, "the last of 1,000 "+kind+" rules",
+			last.through("one rule", streamguard(rules[999])), last.through("1,000 rules", streamguard(strings.Join(rules, ""))))
+	}
+	return []load{
+		many("rules-prefix", "prefix", "tenant:%d:*"),
+		many("rules-glob", "glob", "*:%d:ord*"),
+		limited("rule-cap10", "a cap of 10", "max_len = 10"),
+		limited("rule-age", "an age rule", "max_age = '100ms'"), // short enough to trim within a round
+		limited("rule-bytes", "a byte rule", "max_bytes = '1MiB'"),
+		limited("rule-promise", "a replay promise", plainLimit+"\nmin_len = 5_000"),
+		deep("metrics", "metrics", writer.through("admin off", streamguard(plainRule, "--admin=")), writer.through("admin on", capped)),
+	}
+}
+
+func consumerLoads() []load {
 	grouped := []side{
-		{name: "no group", proxy: capped, command: xadd()},
-		{name: "a group", proxy: capped, command: xadd(), prepare: addGroup, beside: skipToEnd},
+		{name: "no group", proxy: capped, command: write},
+		{name: "a group", proxy: capped, command: write, prepare: addGroup, beside: skipToEnd},
 	}
-	all := []load{
-		{"XADD, 50 clients", 50, 1, 200_000, plain},
-		{"XADD, 50 clients 16 deep", 50, 16, 2_000_000, plain},
-		{"XADD, 1 client", 1, 1, 30_000, plain},
-		{"XADD with a group that keeps up, 50 clients", 50, 1, 200_000, grouped},
-		{"XADD with a group that keeps up, 50 clients 16 deep", 50, 16, 2_000_000, grouped},
-		{"XADD with and without metrics, 50 clients 16 deep", 50, 16, 2_000_000, []side{
-			{name: "admin off", proxy: streamguard("max_len = "+maxLen, "--admin="), command: xadd()},
-			{name: "admin on", proxy: capped, command: xadd()},
-		}},
-		{"XADD with a consumer that reads and acknowledges, 50 clients", 50, 1, 200_000, []side{
-			{name: "HAProxy", proxy: haproxy, command: xadd("MAXLEN", "~", maxLen), prepare: addGroup, beside: consume},
-			{name: "streamguard", proxy: capped, command: xadd(), prepare: addGroup, beside: consume},
-		}},
-	}
-	for _, command := range [][]string{{"SET", "key:__rand_int__", strings.Repeat("x", 64)}, {"DEL", "key:__rand_int__"}, {"EXPIRE", "key:__rand_int__", "1000"}} {
-		args := append([]string{"-r", fmt.Sprint(cacheKeys)}, command...)
-		all = append(all, load{command[0] + " on 10,000 string keys under match = \"*\", 50 clients 16 deep", 50, 16, 1_500_000, []side{
-			{name: "direct", command: args, prepare: fillCache},
-			{name: "twemproxy", proxy: twemproxy, command: args, prepare: fillCache},
-			{name: "streamguard", proxy: capped, command: args, prepare: fillCache},
-		}})
-	}
-	const roomy = "max_len = 1_000_000\n"
-	reclaiming := func(minIdle time.Duration) proxy {
+	roomy := rule("*", "max_len = 1_000_000")
+	reclaiming := func(minIdle time.Duration) step {
 		return streamguard(fmt.Sprintf("%s[rule.reclaim]\nmin_idle = '%dms'", roomy, minIdle.Milliseconds()))
 	}
-	loop := readAndAck("COUNT", "1", "BLOCK", "0")
-	all = append(all, load{"XACK then XDEL of one entry, 50 clients", 50, 1, 50_000, []side{
-		{name: "HAProxy", proxy: haproxy, drive: consumers(ackThenDelete), prepare: stranded(50_000)},
-		{name: "streamguard", proxy: streamguard(roomy), drive: consumers(ackThenDelete), prepare: stranded(50_000)},
-	}}, load{"read and acknowledge one entry with nothing stuck, 50 clients", 50, 1, 50_000, []side{
-		{name: "no reclaim", proxy: streamguard(roomy), drive: loop, prepare: queue(50_000)},
-		{name: "reclaim", proxy: reclaiming(time.Minute), drive: loop, prepare: queue(50_000)},
-	}}, load{"recover 100,000 stranded entries, 100 at a time, 1 client", 1, 1, 100_000, []side{
-		{name: "XAUTOCLAIM, HAProxy", proxy: haproxy, drive: consumers(autoClaim), prepare: stranded(100_000)},
-		{name: "streamguard", proxy: reclaiming(minIdle), drive: readAndAck("COUNT", "100", "BLOCK", "1000"), prepare: stranded(100_000)},
-	}})
-	if r.hasAcked {
-		all = append(all, load{"XADD behind a stalled group with 20,000 unread, 50 clients 16 deep", 50, 16, 800_000, []side{
-			{name: "direct, ACKED", command: xadd("MAXLEN", "~", maxLen, "ACKED"), commands: 2_400, prepare: queue(20_000)},
-			{name: "streamguard", proxy: capped, command: xadd(), prepare: queue(20_000)},
-		}})
+	loop := side{drive: crowd(readAndAck(group, "COUNT", "1", "BLOCK", "0")), prepare: queued}
+	return []load{
+		{id: "group-50", title: "XADD with a group that keeps up, 50 clients", clients: 50, depth: 1, commands: 100_000, sides: grouped},
+		{id: "group-50x16", title: "XADD with a group that keeps up, 50 clients 16 deep", clients: 50, depth: 16, commands: 800_000, sides: grouped},
+		{id: "group-consumer", title: "XADD beside a consumer that reads and acknowledges, 50 clients", clients: 50, depth: 1, commands: 70_000, portable: true,
+			sides: peers(side{command: write, prepare: addGroup, beside: consume}, capped)},
+		{id: "groups-e2e", title: "50 producers to two blocking groups, end to end", clients: 50, depth: 1, commands: 60_000, portable: true,
+			sides: peers(side{command: write, drive: crowd(repeat, blockingGroup("a"), blockingGroup("b"))}, capped)},
+		{id: "group-stalled", title: "XADD behind a stalled group, 50 clients 16 deep", clients: 50, depth: 16, commands: 800_000, sides: []side{
+			side{name: "direct, ACKED", command: write, commands: 2_400, prepare: stalled}.sending("ACKED").sending(trim...),
+			{name: "streamguard", proxy: streamguard(plainRule + "max_backlog = 1_000_000_000"), command: write, prepare: stalled},
+		}},
+		{id: "xack-xdel", title: "XACK then XDEL of one entry, 50 clients", clients: 50, depth: 1, commands: 20_000, portable: true,
+			sides: peers(side{drive: crowd(ackThenDelete), prepare: stranded}, streamguard(roomy))},
+		{id: "reclaim-quiet", title: "Read and acknowledge with nothing stuck, 50 clients", clients: 50, depth: 1, commands: 30_000,
+			sides: []side{loop.through("no reclaim", streamguard(roomy)), loop.through("reclaim", reclaiming(time.Minute))}},
+		{id: "reclaim-recover", title: "Recover stranded entries 100 at a time, 1 client", clients: 1, depth: 100, commands: 100_000, sides: []side{
+			{name: "XAUTOCLAIM, HAProxy", proxy: haproxy, drive: crowd(autoClaim), prepare: stranded},
+			{name: "streamguard", proxy: reclaiming(minIdle), drive: crowd(readAndAck(group, "COUNT", "100", "BLOCK", "1000")), prepare: stranded},
+		}},
 	}
-	return all
 }
 
-// fillCache makes the keys that redis-benchmark will name.
-func fillCache(ctx context.Context, c *redis.Client) error {
-	pipe := c.Pipeline()
-	for i := range cacheKeys {
-		pipe.Set(ctx, fmt.Sprintf("key:%012d", i), "v", 0)
+func otherLoads() []load {
+	cache := func(command ...string) load {
+		s := side{command: command, prepare: fillCache}
+		return load{id: strings.ToLower(command[0]), title: command[0] + " on 10,000 strings, 50 clients 16 deep",
+			clients: 50, depth: 16, commands: 800_000, keys: 10_000, portable: true,
+			sides: slices.Insert(peers(s, capped), 2, s.through("twemproxy", twemproxy))}
 	}
-	_, err := pipe.Exec(ctx)
-	return err
-}
-
-func addGroup(ctx context.Context, c *redis.Client) error {
-	return c.XGroupCreateMkStream(ctx, key, "g", "0").Err()
-}
-
-// skipToEnd keeps a group up at no cost, so that the load shows what the proxy adds
-// and not what a consumer takes from the same cores.
-func skipToEnd(ctx context.Context, c *redis.Client) error {
-	time.Sleep(5 * time.Millisecond)
-	return c.XGroupSetID(ctx, key, "g", "$").Err()
-}
-
-func consume(ctx context.Context, c *redis.Client) error {
-	time.Sleep(2 * time.Millisecond)
-	read, err := c.XReadGroup(ctx, &redis.XReadGroupArgs{Group: "g", Consumer: "c", Streams: []string{key, ">"}, Count: 2000, Block: -1}).Result()
-	if errors.Is(err, redis.Nil) {
-		return nil
-	} else if err != nil {
-		return err
+	return []load{
+		{id: "xrange", title: "XRANGE of 10,000 entries, 4 clients", clients: 4, depth: 1, commands: 200, portable: true,
+			sides: peers(side{prepare: fillToCap, drive: crowd(readAll)}, capped)},
+		{id: "pubsub", title: "50 publishers to 4 subscribers, end to end", clients: 50, depth: 1, commands: 60_000, portable: true,
+			sides: peers(side{command: []string{"PUBLISH", streamKey, smallValue}, drive: crowd(repeat, subscriber, subscriber, subscriber, subscriber)}, capped)},
+		cache("SET", anyKey, smallValue),
+		cache("DEL", anyKey),
+		cache("EXPIRE", anyKey, "1000"),
+		{id: "idle", title: "The proxy's memory with 10,000 idle clients", clients: idleClients, sides: peers(side{command: write, drive: sitIdle}, capped)[1:]},
+		{id: "sweep", title: "sweep over 1,000,000 keys, 10,000 of them streams over their cap", job: sweep},
+		{id: "plan", title: "plan and sweep over 100,000 streams", job: survey},
 	}
-	var ids []string
-	for _, entry := range read[0].Messages {
-		ids = append(ids, entry.ID)
-	}
-	return c.XAck(ctx, key, "g", ids...).Err()
 }

@@ -1,100 +1,121 @@
 // Command bench measures streamguard beside a direct connection and other proxies. It
-// starts every server itself, on loopback.
+// starts every server itself, on loopback, unless it is given a Redis and a proxy.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
-	"regexp"
+	"path"
 	"slices"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/alecthomas/kong"
 )
 
 type options struct {
-	Binary string         `help:"The streamguard to measure." default:"bin/streamguard" type:"existingfile"`
-	Rounds int            `help:"How many times each side of a load runs." default:"5"`
-	Only   *regexp.Regexp `help:"Run only the loads whose names match." default:"."`
+	List   bool     `help:"List the loads, and run none."`
+	Only   []string `help:"The loads to run, by id or glob: xadd-50,'rule*'." default:"*" placeholder:"ID"`
+	Rounds int      `help:"How many times each side of a load runs." default:"5"`
+	Scale  float64  `help:"Multiplies the number of commands in a round." default:"1"`
+	Binary string   `help:"The streamguard to start." default:"bin/streamguard"`
+
+	Redis  string `group:"Your own servers" help:"Redis, as redis[s]://[user:password@]host:port[/db]. Under make or go run, keep a password in the variable: their arguments show in the process list." env:"BENCH_REDIS" placeholder:"URL"`
+	Proxy  string `group:"Your own servers" help:"The proxy in front of that Redis." env:"BENCH_PROXY" placeholder:"URL"`
+	Prefix string `group:"Your own servers" help:"Starts every key, so that a rule can match it. A part unique to the run follows." default:"streamguard-bench:"`
+
+	JSON  string `group:"Output" help:"Save the results." placeholder:"FILE"`
+	Chart string `group:"Output" help:"Draw the results as an SVG." placeholder:"FILE"`
+	From  string `group:"Output" help:"Take the results from a file that --json saved, and run nothing." placeholder:"FILE"`
 }
 
 func main() {
 	var o options
-	parsed := kong.Parse(&o)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := o.run(ctx)
-	stop()
-	parsed.FatalIfErrorf(err)
+	parser := kong.Must(&o)
+	_, err := parser.Parse(hideLogins(os.Args[1:]))
+	if err == nil {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		err = o.run(ctx, os.Stdout)
+		stop()
+	}
+	if err != nil {
+		parser.Fatalf("%s", masked(err.Error())) // the parser quotes arguments
+	}
 }
 
-func (o *options) run(ctx context.Context) error {
-	r, err := newRig(ctx, o.Binary)
-	if err != nil {
-		return err
-	}
-	defer r.close()
-	fmt.Printf("%s; medians of %d interleaved rounds; CPU in µs per command or entry\n", r.version, o.Rounds)
-	for _, l := range r.loads() {
-		if !o.Only.MatchString(l.name) {
-			continue
-		}
-		samples := make([][]sample, len(l.sides))
-		for round := range max(1, o.Rounds) {
-			for turn := range l.sides {
-				i := (round + turn) % len(l.sides) // no side always goes first
-				s, err := r.measure(ctx, &l, &l.sides[i])
-				if err != nil {
-					return fmt.Errorf("%s, %s: %w", l.name, l.sides[i].name, err)
-				}
-				samples[i] = append(samples[i], s)
-			}
-		}
-		if err := report(&l, samples); err != nil {
-			return err
-		}
-	}
-	if o.Only.MatchString("sweep") {
-		if err := r.sweep(ctx); err != nil {
-			return err
-		}
-	}
-	if o.Only.MatchString("plan") {
-		return r.survey(ctx, max(1, o.Rounds))
+func (o *options) Validate() error {
+	switch {
+	case o.Rounds < 1 || !(o.Scale > 0):
+		return errors.New("--rounds and --scale must be above 0")
+	case (o.Redis == "") != (o.Proxy == ""):
+		return errors.New("--redis and --proxy go together")
 	}
 	return nil
 }
 
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+func (o *options) run(ctx context.Context, out io.Writer) error {
+	chosen, err := choose(o.Only)
+	if err != nil {
+		return err
+	}
+	if o.From != "" {
+		return o.replay(chosen, out)
+	}
+	if o.List {
+		for _, l := range chosen {
+			fmt.Fprintf(out, "%-16s %s\n", l.id, l.title)
+		}
+		return nil
+	}
+	open := ownRig
+	if o.Redis != "" {
+		open = borrowedRig
+	}
+	r, err := open(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	return o.compare(ctx, r, chosen, out)
 }
 
-// report prints a load. Its last side is the one that the others are compared with.
-func report(l *load, samples [][]sample) error {
-	fmt.Printf("\n%s\n", l.name)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\tper second\tp50 ms\tp99 ms\tclient CPU\tproxy CPU\tRedis CPU\tlast row's speed\tits Redis CPU\t")
-	ours := samples[len(samples)-1]
-	for i, theirs := range samples {
-		middle := func(of func(round int) float64) float64 {
-			values := make([]float64, len(theirs))
-			for round := range values {
-				values[round] = of(round)
-			}
-			return median(values)
+// compare runs the loads. It saves after each, and goes on past a failure, so that a long run is never lost.
+func (o *options) compare(ctx context.Context, r *rig, chosen []load, out io.Writer) (failures error) {
+	all := newReport(r)
+	all.printHeading(out)
+	for _, l := range chosen {
+		found, err := r.run(ctx, &l)
+		if ctx.Err() != nil {
+			return errors.Join(failures, errors.New("interrupted"), leftBehind(err))
 		}
-		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f×\t%.0f%%\t\n", l.sides[i].name,
-			middle(func(r int) float64 { return theirs[r].rate }),
-			middle(func(r int) float64 { return theirs[r].p50 }),
-			middle(func(r int) float64 { return theirs[r].p99 }),
-			middle(func(r int) float64 { return theirs[r].clientCPU }),
-			middle(func(r int) float64 { return theirs[r].proxyCPU }),
-			middle(func(r int) float64 { return theirs[r].redisCPU }),
-			middle(func(r int) float64 { return ours[r].rate / theirs[r].rate }),
-			middle(func(r int) float64 { return 100 * ours[r].redisCPU / theirs[r].redisCPU }))
+		if err != nil {
+			found.Failed = err.Error()
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", l.id, err))
+		}
+		all.Loads = append(all.Loads, found)
+		if err := errors.Join(found.print(out), o.save(all)); err != nil {
+			return errors.Join(failures, err)
+		}
 	}
-	return table.Flush()
+	return failures
+}
+
+// choose returns the loads that any of the patterns matches.
+func choose(patterns []string) ([]load, error) {
+	all, wanted := loads(), map[string]bool{}
+	for _, pattern := range patterns {
+		known := false
+		for _, l := range all {
+			if ok, _ := path.Match(pattern, l.id); ok {
+				wanted[l.id], known = true, true
+			}
+		}
+		if !known {
+			return nil, fmt.Errorf("no load is called %q; --list shows them", pattern)
+		}
+	}
+	return slices.DeleteFunc(all, func(l load) bool { return !wanted[l.id] }), nil
 }

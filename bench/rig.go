@@ -1,111 +1,90 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
+	"syscall"
+	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/shirou/gopsutil/v4/process"
 
 	"streamguard/internal/redistest"
 )
 
-// A rig is the one Redis that all sides share.
+// patience is the longest wait for a reply.
+const patience = time.Minute
+
+// A rig is the one Redis that sides share, unless they bring their own.
 type rig struct {
-	dir, binary, version string
-	redis                *redistest.Process
-	client               *redis.Client
-	hasAcked             bool
+	*options
+	version string
+	address redis.Options
+	client  *redis.Client
+	servers step // gives a trial room on this Redis, and clears it afterwards
+
+	theirProxy step // only on a borrowed rig
+
+	// Only on a rig of our own:
+	dir       string
+	redis     *redistest.Process
+	fileLimit int
 }
 
-func newRig(ctx context.Context, binary string) (*rig, error) {
-	dir, err := os.MkdirTemp("", "streamguard-bench")
-	if err != nil {
+func ownRig(ctx context.Context, o *options) (r *rig, err error) {
+	if _, err = exec.LookPath(o.Binary); err != nil {
+		return nil, fmt.Errorf("%w; run make build, or set --binary", err)
+	}
+	r = &rig{options: o}
+	if r.fileLimit, err = shareFileLimit(); err != nil {
 		return nil, err
 	}
-	r := &rig{dir: dir, binary: binary}
-	if r.redis, err = redistest.LaunchRedis(dir); err != nil {
-		_ = os.RemoveAll(dir)
+	if r.dir, err = os.MkdirTemp("", "streamguard-bench"); err != nil {
 		return nil, err
 	}
-	r.client = redis.NewClient(&redis.Options{Addr: r.redis.Addr, ReadTimeout: -1})
-	r.version = "Redis " + r.client.InfoMap(ctx, "server").Item("Server", "redis_version")
-	r.hasAcked = r.client.Do(ctx, "XTRIM", "none", "MAXLEN", 0, "ACKED").Err() == nil
+	// A burst of connections that overflowed the backlog would stall for a second.
+	if r.redis, err = redistest.LaunchRedis(r.dir, "--maxclients", fmt.Sprint(2*idleClients), "--tcp-backlog", "4096"); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(r.dir))
+	}
+	r.address = redis.Options{Network: "tcp", Addr: r.redis.Addr}
+	r.client = connect(r.address)
+	r.servers = func(ctx context.Context, t *trial) error {
+		t.backends = []*redistest.Process{r.redis}
+		return r.client.FlushAll(ctx).Err()
+	}
+	r.identify(ctx)
 	return r, nil
+}
+
+func (r *rig) borrowed() bool { return r.redis == nil }
+
+func (r *rig) identify(ctx context.Context) {
+	r.version = "Redis " + cmp.Or(r.client.InfoMap(ctx, "server").Item("Server", "redis_version"), "of unknown version")
 }
 
 func (r *rig) close() {
 	_ = r.client.Close()
-	r.redis.Kill()
-	_ = os.RemoveAll(r.dir)
-}
-
-// A proxy starts a program in front of the rig's Redis.
-type proxy func(r *rig) (*redistest.Process, error)
-
-// launch runs a program on a config, which is given the port to listen on and Redis's address.
-func (r *rig) launch(config string, program string, args ...string) (*redistest.Process, error) {
-	path := filepath.Join(r.dir, "proxy.conf")
-	return redistest.Launch(func(port string) *exec.Cmd {
-		_ = os.WriteFile(path, fmt.Appendf(nil, config, port, r.redis.Addr), 0o600) // the program reports a missing file
-		return exec.Command(program, append(args, path)...)
-	})
-}
-
-func haproxy(r *rig) (*redistest.Process, error) {
-	return r.launch(`
-defaults
-  mode tcp
-  timeout connect 1s
-  timeout client 1h
-  timeout server 1h
-listen redis
-  bind 127.0.0.1:%s
-  server redis %s
-`, "haproxy", "-db", "-f")
-}
-
-func twemproxy(r *rig) (*redistest.Process, error) {
-	statsPort, err := redistest.FreePort()
-	if err != nil {
-		return nil, err
-	}
-	return r.launch(`
-redis:
-  listen: 127.0.0.1:%s
-  redis: true
-  servers:
-    - %s:1
-`, "nutcracker", "-a", "127.0.0.1", "-s", statsPort, "-c")
-}
-
-func streamguard(rule string, flags ...string) proxy {
-	return func(r *rig) (*redistest.Process, error) {
-		return r.launch(streamguardConfig+rule, r.binary, slices.Concat([]string{"run"}, flags, []string{"--config"})...)
+	if !r.borrowed() {
+		r.redis.Kill()
+		_ = os.RemoveAll(r.dir)
 	}
 }
 
-const streamguardConfig = `
-listen = "127.0.0.1:%s"
-upstream = "%s"
-admin = "127.0.0.1:0"
-audit_log = "audit.jsonl"
-[[rule]]
-match = "*"
-`
+// connect returns a client for the work around a load.
+func connect(o redis.Options) *redis.Client {
+	o.ReadTimeout, o.DialerRetries = patience, 1
+	return redis.NewClient(&o)
+}
 
-// cpuSeconds returns the CPU time that p has used, and 0 for no process.
-func cpuSeconds(p *redistest.Process) (float64, error) {
-	if p == nil {
-		return 0, nil
-	}
-	times, err := (&process.Process{Pid: int32(p.OS().Pid)}).Times()
-	if err != nil {
+// shareFileLimit returns the limit on open files. Go raises it for itself, and only passes
+// that on to other programs once it has been set explicitly.
+func shareFileLimit() (int, error) {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return 0, err
 	}
-	return times.User + times.System, nil
+	return int(min(limit.Cur, 1<<30)), syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
 }

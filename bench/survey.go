@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/shirou/gopsutil/v4/process"
 
 	"streamguard/internal/redistest"
 )
@@ -28,33 +27,40 @@ end
 return 0`
 
 // survey compares plan and sweep over many streams with sending their look-ups one at a time.
-func (r *rig) survey(ctx context.Context, rounds int) error {
-	config, err := r.populate(ctx, populateStreams, manyStreams)
+func survey(ctx context.Context, t *trial) (notes []string, err error) {
+	config, err := t.populate(ctx, populateStreams, manyStreams)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	fmt.Printf("\nplan and sweep over %d streams\n", manyStreams)
 	for _, verb := range []string{"plan", "sweep"} {
-		var ratios, seconds []float64
+		var seconds []float64
 		var memory uint64
-		for range rounds {
+		for range t.Rounds {
 			start := time.Now()
-			peak, err := peakMemory(exec.CommandContext(ctx, r.binary, verb, "--config", config))
-			took := time.Since(start)
-			if err = errors.Join(err, r.oneAtATime(ctx, verb == "plan")); err != nil {
-				return err
+			peak, err := peakMemory(exec.CommandContext(ctx, t.Binary, verb, "--config", config))
+			if err != nil {
+				return nil, err
 			}
-			ratios, seconds, memory = append(ratios, took.Seconds()/(time.Since(start)-took).Seconds()), append(seconds, took.Seconds()), max(memory, peak)
+			seconds, memory = append(seconds, time.Since(start).Seconds()), max(memory, peak)
 		}
-		fmt.Printf("  %s: %.2f s, %.2f of the loop's time, in %s\n", verb, median(seconds), median(ratios), humanize.IBytes(memory))
+		start := time.Now() // the loop is so much slower that once is enough
+		if err := t.oneAtATime(ctx, verb == "plan"); err != nil {
+			return nil, err
+		}
+		took := median(seconds)
+		notes = append(notes, fmt.Sprintf("%s: %.2f s, %.2f of the loop's time, in %s", verb, took, took/time.Since(start).Seconds(), humanize.IBytes(memory)))
 	}
-	return r.pageSizes(ctx, config)
+	sizes, err := t.pageSizes(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return append(notes, sizes), nil
 }
 
 // oneAtATime sends the look-ups that every stream gets, and with all those that plan adds.
-func (r *rig) oneAtATime(ctx context.Context, all bool) (err error) {
-	keys := r.client.ScanType(ctx, 0, "", 500, "stream").Iterator()
-	c := r.client
+func (t *trial) oneAtATime(ctx context.Context, all bool) (err error) {
+	keys := t.client.ScanType(ctx, 0, "", 500, "stream").Iterator()
+	c := t.client
 	for key := range keys.Vals(ctx) {
 		if err = errors.Join(err, c.Type(ctx, key).Err(), c.XLen(ctx, key).Err(), c.XInfoGroups(ctx, key).Err()); all {
 			err = errors.Join(err, c.XRangeN(ctx, key, "-", "+", 1).Err(), c.MemoryUsage(ctx, key).Err(), c.PTTL(ctx, key).Err())
@@ -75,20 +81,20 @@ func peakMemory(cmd *exec.Cmd) (peak uint64, err error) {
 		case err := <-ended:
 			return peak, err
 		case <-time.After(10 * time.Millisecond):
-			if info, err := (&process.Process{Pid: int32(cmd.Process.Pid)}).MemoryInfo(); err == nil {
-				peak = max(peak, info.RSS)
+			if held, err := resident(cmd.Process); err == nil {
+				peak = max(peak, held)
 			}
 		}
 	}
 }
 
 // pageSizes waits for a proxy's first sweep, and measures its pages.
-func (r *rig) pageSizes(ctx context.Context, config string) error {
+func (t *trial) pageSizes(ctx context.Context, config string) (string, error) {
 	admin, err := redistest.Launch(func(port string) *exec.Cmd {
-		return exec.Command(r.binary, "run", "--config", config, "--admin", "127.0.0.1:"+port)
+		return exec.Command(t.Binary, "run", "--config", config, "--admin", "127.0.0.1:"+port)
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer admin.Kill()
 	get := func(path string) string {
@@ -103,10 +109,9 @@ func (r *rig) pageSizes(ctx context.Context, config string) error {
 	start := time.Now()
 	for ; !strings.Contains(get("/"), "Showing"); time.Sleep(200 * time.Millisecond) {
 		if ctx.Err() != nil || time.Since(start) > 5*time.Minute {
-			return os.ErrDeadlineExceeded
+			return "", os.ErrDeadlineExceeded
 		}
 	}
-	fmt.Printf("  background sweep: %s; then / is %s and /metrics %s\n", time.Since(start).Round(time.Second),
-		humanize.Bytes(uint64(len(get("/")))), humanize.Bytes(uint64(len(get("/metrics")))))
-	return nil
+	return fmt.Sprintf("background sweep: %s; then / is %s and /metrics %s", time.Since(start).Round(time.Second),
+		humanize.Bytes(uint64(len(get("/")))), humanize.Bytes(uint64(len(get("/metrics"))))), nil
 }
