@@ -11,7 +11,7 @@ demo: build
 	@go run ./cmd/demo bin/streamguard
 
 test:
-	@scripts/need redis
+	@scripts/need redis haproxy
 	go test -race -count=1 ./...
 
 # The status page in Chromium, the alerts in promtool, and the installs. For Debian.

@@ -44,3 +44,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The config file is not valid, and the old rules still apply.
+      # With several Redis set-ups in one Prometheus, give each set-up's proxies a job of their own.
+      - alert: StreamguardRulesDiffer
+        expr: count by (job) (count by (job, hash) (streamguard_rules_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxies have different rules, so the tightest limit wins.

@@ -83,3 +83,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, rule: r}
             exp_annotations: {summary: "Rule r dropped entries that a group still needed."}
+  - interval: 1m
+    input_series:
+      - {series: 'streamguard_rules_info{job="drifted",instance="a",hash="1"}', values: 1x20}
+      - {series: 'streamguard_rules_info{job="drifted",instance="b",hash="2"}', values: 1x20}
+      - {series: 'streamguard_rules_info{job="agreed",instance="c",hash="3"}', values: 1x20}
+      - {series: 'streamguard_rules_info{job="agreed",instance="d",hash="3"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: StreamguardRulesDiffer, eval_time: 5m}
+      - alertname: StreamguardRulesDiffer
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: drifted}
+            exp_annotations: {summary: "The proxies have different rules, so the tightest limit wins."}

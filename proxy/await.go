@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"os"
+	"syscall"
 	"time"
 
 	"streamguard/internal/resp"
@@ -76,4 +77,15 @@ func (s *session) watch() (hungUp <-chan struct{}, stop func()) {
 		<-stopped
 		_ = s.client.SetReadDeadline(time.Time{}) // serve checks for an end before it reads
 	}
+}
+
+// hungUp reports whether the client has left, with nothing more to say.
+func (s *session) hungUp() bool {
+	s.client.read.impatient = true
+	defer func() { s.client.read.impatient = false }()
+	if s.in.Buffered() > 0 {
+		return false
+	}
+	err := s.in.ReadAhead(s.client)
+	return err != nil && !errors.Is(err, syscall.EAGAIN)
 }

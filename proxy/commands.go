@@ -34,7 +34,7 @@ var routes = map[route]string{
 	// A script would keep a whole lane from hearing -BUSY, and so from sending SCRIPT KILL.
 	private: `EVAL EVALSHA EVAL_RO EVALSHA_RO FCALL FCALL_RO FUNCTION SCRIPT WATCH UNWATCH
 		KEYS LCS MIGRATE MOVE RESTORE-ASKING SORT SORT_RO FLUSHALL FLUSHDB SWAPDB
-		ACL BGREWRITEAOF BGSAVE CLUSTER COMMAND CONFIG INFO LASTSAVE LATENCY MEMORY PUBSUB ROLE SAVE SLOWLOG`,
+		ACL BGREWRITEAOF BGSAVE COMMAND CONFIG INFO LASTSAVE LATENCY MEMORY PUBSUB ROLE SAVE SLOWLOG`,
 	blocking: `BLMOVE BLMPOP BLPOP BRPOP BRPOPLPUSH BZMPOP BZPOPMAX BZPOPMIN`,
 }
 
@@ -78,6 +78,8 @@ func init() {
 		"SELECT":       (*session).selectDB,
 		"RESET":        (*session).reset,
 		"CLIENT":       (*session).clientCommand,
+		"CLUSTER":      (*session).cluster,
+		"ASKING":       (*session).asking,
 		"SCRIPT":       (*session).script,
 		"MULTI":        (*session).multi,
 		"EXEC":         (*session).exec,
@@ -122,7 +124,7 @@ func (s *session) dispatch(r *resp.Request) {
 		return
 	}
 	c := s.last.named(r.Args[0])
-	s.rule, s.rewritten = nil, false
+	s.rule, s.rewritten, s.asked.now, s.asked.next = nil, false, s.asked.next, false
 	if !s.accepted && !c.greeting {
 		s.checkAccepted()
 	}
@@ -137,7 +139,7 @@ func (s *session) dispatch(r *resp.Request) {
 		s.forward(c.route, r)
 	}
 	if s.server.counts {
-		s.tally.count(s.server.monitor, s.rule, s.rewritten)
+		s.tally.count(s.server.Monitor, s.rule, s.rewritten)
 	}
 }
 
@@ -159,7 +161,7 @@ func (s *session) pinUnlessFailed(head []byte) {
 // refuseNUL refuses a command or subcommand name that has a NUL, and reports whether it
 // did. Redis runs such a name now and then, as the part before the NUL.
 func (s *session) refuseNUL(name []byte) bool {
-	if bytes.IndexByte(name, 0) < 0 || !s.server.keeper.Rules().Enforces() {
+	if bytes.IndexByte(name, 0) < 0 || !s.server.Keeper.Rules().Enforces() {
 		return false
 	}
 	s.refuse(fenceCommand, "ERR unknown command '"+rules.Escape(string(name))+"'", nil)

@@ -68,7 +68,7 @@ func (s *session) learnID() {
 // up the empty reply itself: Redis may have served the client in the same instant. Where it
 // cannot ask, the client is only disconnected.
 func (s *session) unblock() {
-	if s.ownID <= 0 || s.server.redis.DB(0).ClientUnblock(context.Background(), s.ownID).Err() != nil {
+	if s.ownID <= 0 || s.node.DB(0).ClientUnblock(context.Background(), s.ownID).Err() != nil {
 		s.end()
 	}
 }

@@ -19,7 +19,7 @@ type Explanation struct {
 // that of a proxy that has just started. The server's access to Redis must be read-only.
 func (s *Server) Explain(db int, words []string) Explanation {
 	e := Explanation{Sent: words}
-	dry := newSession(s, nil)
+	dry := newSession(s, nil, s.Redis.Entry())
 	dry.explanation, dry.db, dry.now = &e, db, time.Now()
 	dry.accept(true)
 	dry.pinned.Store(true)

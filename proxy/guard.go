@@ -16,7 +16,7 @@ func (s *session) judge(f *finding, l *streams.Lookup, verdict func(*rules.Strea
 		return false
 	}
 	l.Acks = s.tx.acked(streamName{f.db, f.key})
-	s.server.redis.Look(f.db, l)
+	s.server.Redis.Look(f.db, l)
 	s.conclude(f, l, verdict)
 	return true
 }
@@ -99,7 +99,7 @@ func (s *session) audited(r *resp.Request, f *finding) (e expectation) {
 			}
 		}
 		if event.Removed > 0 || len(counts) > 0 && event.Trim.By != rules.NoTrim {
-			s.server.audit.Record(event)
+			s.server.Audit.Record(event)
 		}
 	})
 	return e

@@ -48,7 +48,7 @@ func (s *session) admitted() bool {
 	if s.ended() {
 		return false
 	}
-	if s.server.redis.TurnsAway(context.Background(), from, open, ipOf(s.own.conn.LocalAddr()).IsLoopback()) {
+	if s.node.TurnsAway(context.Background(), from, open, ipOf(s.own.conn.LocalAddr()).IsLoopback()) {
 		s.client.send([]byte(denied))
 		return false
 	}

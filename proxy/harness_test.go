@@ -24,6 +24,7 @@ import (
 	"streamguard/internal/redistest"
 	"streamguard/internal/streams"
 	"streamguard/internal/sweep"
+	"streamguard/internal/upstream"
 )
 
 func TestMain(m *testing.M) {
@@ -54,9 +55,11 @@ func newRig(t *testing.T, rule string, redisOptions ...string) *rig {
 func proxyFor(t *testing.T, server *redistest.Server, text string) *rig {
 	r := &rig{t: t, redis: server, addr: "127.0.0.1:0", stop: func() {}}
 	var err error
-	r.config, err = config.Parse("test", text)
+	r.config, err = config.Parse("test", fmt.Sprintf("upstream = %q\n%s", server.URL(), text))
 	require.NoError(t, err)
-	r.config.Upstream.Addr, r.config.AuditLog = server.Addr, filepath.Join(t.TempDir(), "audit.jsonl")
+	if r.config.AuditLog = filepath.Join(t.TempDir(), "audit.jsonl"); strings.Contains(text, "[rule.reclaim]") {
+		server.Grant("reclaim")
+	}
 	r.restart()
 	t.Cleanup(func() { r.stop() })
 	return r
@@ -69,10 +72,12 @@ func (r *rig) restart() {
 	if r.addr = ln.Addr().String(); r.wrap != nil {
 		ln = r.wrap(ln)
 	}
-	upstream, log := streams.Connect(r.config.Upstream), audit.Open(r.config.AuditLog)
-	keeper, reclaimer := streams.NewKeeper(upstream, log, r.config.Rules), reclaim.New(upstream, log)
-	server := NewServer(r.config, Parts{upstream, keeper, reclaimer, log, monitor.New(keeper.Connected)})
-	r.server, r.sweeper = server, &sweep.Sweeper{Redis: upstream, Keeper: keeper, Reclaimer: reclaimer}
+	u, err := upstream.New(r.config)
+	require.NoError(r.t, err)
+	own, log := &streams.Redis{Upstream: u}, audit.Open(r.config.AuditLog)
+	keeper, reclaimer := streams.NewKeeper(own, log, r.config.Rules), reclaim.New(own, log)
+	server := NewServer(r.config, Parts{own, keeper, reclaimer, log, monitor.New(u.Connected)})
+	r.server, r.sweeper = server, &sweep.Sweeper{Redis: own, Keeper: keeper, Reclaimer: reclaimer}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { keeper.Run(ctx) })
@@ -85,7 +90,7 @@ func (r *rig) restart() {
 		_ = ln.Close()
 		running.Wait()
 		log.Close()
-		upstream.Close()
+		u.Close()
 	})
 }
 

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -28,8 +29,8 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 		span := find(r.Args, s.now)
 		if span.DB == rules.AnyDB {
 			span.DB = s.database()
-		} else if s.accepted && s.server.keeper.Rules().InDB(span.DB) {
-			if exists, err := s.server.redis.HasDB(context.Background(), span.DB); !exists && err == nil {
+		} else if s.accepted && s.server.Keeper.Rules().InDB(span.DB) {
+			if exists, err := s.server.Redis.HasDB(context.Background(), span.DB); !exists && err == nil {
 				continue
 			}
 		}
@@ -40,7 +41,7 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 			}
 			look := span.Harm&(rules.DropsPending|rules.BringsExpiry) != 0 && rule.Guards(span.Harm)
 			if span.Harm&(rules.TakesKey|rules.SetsExpiry) != 0 {
-				may, sure := s.server.keeper.MayBeStream(r.Args[i])
+				may, sure := s.server.Keeper.MayBeStream(r.Args[i])
 				look = look || may || !sure && rule.Guards(span.Harm)
 			}
 			if !look && span.Harm&(rules.MovesGroup|rules.BringsStream) == 0 {
@@ -95,7 +96,7 @@ func (s *session) judgeStakes(r *resp.Request, stakes []stake) bool {
 		return false
 	}
 	for db, lookups := range byDB {
-		s.server.redis.Look(db, lookups...)
+		s.server.Redis.Look(db, lookups...)
 	}
 	for _, st := range stakes {
 		if st.lookup == nil || !st.rule.Guards(st.harm) {
@@ -123,7 +124,7 @@ func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 		zeroEmpties = zeroEmpties || st.harm&rules.Stores != 0
 		st.refusal = ""
 		if st.harm&(rules.MovesGroup|rules.BringsStream) != 0 {
-			releases = append(releases, s.server.keeper.Hold(st.db, []byte(st.key), st.harm != rules.MovesGroup, s.flush))
+			releases = append(releases, s.server.Keeper.Hold(st.db, []byte(st.key), st.harm != rules.MovesGroup, s.flush))
 			if s.tx != nil && (st.harm == rules.MovesGroup || s.carriesStream(r, st.rule)) {
 				s.tx.change(streamName{st.db, st.key}, commandName(r))
 			}
@@ -149,7 +150,7 @@ func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 			return
 		}
 		for _, event := range events {
-			s.server.audit.Record(event)
+			s.server.Audit.Record(event)
 		}
 	})
 }
@@ -161,7 +162,7 @@ func (s *session) carriesStream(r *resp.Request, rule *rules.Rule) bool {
 	if rules.Has(r.Args[:1], "RESTORE", "RESTORE-ASKING") || s.tx.expects(streamName{s.tx.db, source.Key}) || !s.settle() {
 		return true
 	}
-	s.server.redis.Look(s.database(), source)
+	s.server.Redis.Look(s.database(), source)
 	return source.Exists || source.Err != nil
 }
 
@@ -178,7 +179,7 @@ func groupIn(r *resp.Request) string {
 // guardDatabases serves FLUSHDB, FLUSHALL and SWAPDB.
 func (s *session) guardDatabases(r *resp.Request) {
 	reach := rules.ParseReach(r.Args, s.database())
-	rule := s.server.keeper.Rules().Strictest(reach.DBs)
+	rule := s.server.Keeper.Rules().Strictest(reach.DBs)
 	if rule == nil {
 		s.forward(private, r)
 		return
@@ -192,13 +193,13 @@ func (s *session) guardDatabases(r *resp.Request) {
 	}
 	event, release := s.event(audit.ClientRemove, r, whole), func() {}
 	if event.Rule, event.Error = "", ""; rules.Is(r.Args[0], "SWAPDB") {
-		release = s.server.keeper.HoldAll(s.flush)
+		release = s.server.Keeper.HoldAll(s.flush)
 		s.tx.change(streamName{}, "SWAPDB")
 	}
 	var e expectation
 	s.whenRun(&e, func(reply []byte) {
 		if release(); !failed(reply) {
-			s.server.audit.Record(event)
+			s.server.Audit.Record(event)
 		}
 	})
 	s.send(private, r.Raw, e)
@@ -210,7 +211,9 @@ func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (
 		whole.refusal = whole.rule.RefuseBlind(s.tx.blind)
 		return s.refuses(r, whole)
 	}
-	err := s.server.redis.EachStream(context.Background(), s.server.keeper.Rules(), dbs, nil, func(db int, keys []string) bool {
+	all, unlisted := s.server.Redis.Databases(context.Background(), s.server.Keeper.Rules(), s.node)
+	all = slices.DeleteFunc(all, func(d streams.Database) bool { return dbs != nil && !slices.Contains(dbs, d.DB) })
+	err := streams.EachStream(context.Background(), all, nil, func(db int, keys []string) bool {
 		var stakes []stake
 		for _, key := range keys {
 			if rule := s.consult(db, []byte(key)); rule != nil && rule.Guards(rules.TakesDB) {
@@ -220,7 +223,7 @@ func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (
 		refused = !s.judgeStakes(r, stakes) || slices.ContainsFunc(stakes, func(st stake) bool { return s.refuses(r, st.finding) })
 		return !refused
 	})
-	if err != nil {
+	if err = cmp.Or(unlisted, err); err != nil && !refused {
 		whole.refusal = whole.rule.RefuseUnchecked(err)
 		return s.refuses(r, whole)
 	}

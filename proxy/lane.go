@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"streamguard/internal/monitor"
-	"streamguard/internal/resp"
-	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 )
 
 const (
@@ -35,26 +34,32 @@ type identity struct {
 	resp3          bool
 }
 
-// A lane is a link that the clients of one identity share.
+// A laneName is who may share a lane.
+type laneName struct {
+	node *upstream.Node
+	identity
+}
+
+// A lane is a link that the clients of one identity and node share.
 type lane struct {
 	*link  // nil until opened is closed, and afterwards if it would not open
-	id     identity
+	id     laneName
 	opened chan struct{}
 
 	members int // guarded by lanes.mu
 }
 
 type lanes struct {
-	dial    func() (*socket, error)
+	dial    func(*upstream.Node) (*socket, error)
 	monitor *monitor.Monitor
 
 	mu   sync.Mutex
-	open map[identity]*lane
+	open map[laneName]*lane
 }
 
 // join returns the lane for id, opening it if need be, or nil. The caller must have been
 // accepted by Redis as id, and must leave the lane when it ends.
-func (ls *lanes) join(id identity) *lane {
+func (ls *lanes) join(id laneName) *lane {
 	ls.mu.Lock()
 	l := ls.open[id]
 	opener := l == nil || isClosed(l.opened) && (l.link == nil || !l.alive())
@@ -82,8 +87,8 @@ func (ls *lanes) join(id identity) *lane {
 }
 
 // logIn opens a connection with the client's credentials, never the proxy's.
-func (ls *lanes) logIn(id identity) (*socket, error) {
-	conn, err := ls.dial()
+func (ls *lanes) logIn(id laneName) (*socket, error) {
+	conn, err := ls.dial(id.node)
 	if err != nil {
 		return nil, err
 	}
@@ -94,30 +99,26 @@ func (ls *lanes) logIn(id identity) (*socket, error) {
 	if id.loggedIn {
 		hello = append(hello, "AUTH", id.user, id.password)
 	}
-	_ = conn.SetReadDeadline(time.Now().Add(streams.Timeout))
-	if err = exchange(conn, append(hello, "SETNAME", "streamguard-lane")...); err == nil && id.db != 0 {
-		err = exchange(conn, "SELECT", strconv.Itoa(id.db))
+	handshake := [][]string{append(hello, "SETNAME", "streamguard-lane")}
+	if id.db != 0 {
+		handshake = append(handshake, []string{"SELECT", strconv.Itoa(id.db)})
 	}
-	if err != nil {
-		conn.close()
-		return nil, err
+	for _, command := range handshake {
+		reply, err := exchange(conn, command...)
+		if err == nil && failed(reply) {
+			err = fmt.Errorf("%s: %s", command[0], bytes.TrimSpace(reply))
+		}
+		if err != nil {
+			conn.close()
+			return nil, err
+		}
 	}
-	return conn, conn.SetReadDeadline(time.Time{})
-}
-
-// exchange runs one command on a connection that has no reader yet.
-func exchange(conn *socket, command ...string) error {
-	conn.send(resp.Command(command...))
-	reply, err := new(resp.Buffer).ReadFrame(conn)
-	if err == nil && failed(reply) {
-		return fmt.Errorf("%s: %s", command[0], bytes.TrimSpace(reply))
-	}
-	return err
+	return conn, nil
 }
 
 // tend keeps Redis's idle timeout off a lane, and closes the lane once it has no members.
 func (ls *lanes) tend(l *lane) {
-	tick := time.NewTicker(streams.KeepAliveEvery)
+	tick := time.NewTicker(upstream.KeepAliveEvery)
 	defer tick.Stop()
 	ls.monitor.Lanes.Inc()
 	defer ls.monitor.Lanes.Dec()
@@ -133,7 +134,7 @@ func (ls *lanes) tend(l *lane) {
 			l.conn.close()
 			return
 		}
-		l.submit(streams.KeepAlive, nil)
+		l.submit(upstream.KeepAlive, nil)
 	}
 }
 
@@ -168,7 +169,7 @@ func (ls *lanes) close() {
 
 // usableLane returns the lane that the session may use now, or nil.
 func (s *session) usableLane() *link {
-	if !s.server.share || !s.accepted || s.tx != nil || s.pinned.Load() || s.client.unsent.Load() > mostUnsent {
+	if !s.server.config.ShareConnections || !s.accepted || s.tx != nil || s.asked.now || s.pinned.Load() || s.client.unsent.Load() > mostUnsent {
 		return nil
 	}
 	if s.lane == nil || !s.lane.alive() {
@@ -181,13 +182,13 @@ func (s *session) usableLane() *link {
 }
 
 func (s *session) findLane() *lane {
-	if i := slices.IndexFunc(s.joined, func(l *lane) bool { return l.id == s.identity && l.alive() }); i >= 0 {
+	if i := slices.IndexFunc(s.joined, func(l *lane) bool { return l.id.identity == s.identity && l.alive() }); i >= 0 {
 		return s.joined[i]
 	}
 	if len(s.joined) >= mostLanes || s.now.Before(s.noLaneUntil) {
 		return nil
 	}
-	l := s.server.lanes.join(s.identity)
+	l := s.server.lanes.join(laneName{s.node, s.identity})
 	if l == nil {
 		s.noLaneUntil = s.now.Add(laneRetry)
 		return nil

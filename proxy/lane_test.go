@@ -170,6 +170,7 @@ func (remoteConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 
 func TestProtectedModeTurnsRemoteClientsAway(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=10")
+	r.redis.Grant("optional")
 	r.wrap = func(ln net.Listener) net.Listener { return remote{ln} }
 	r.restart()
 	if strings.HasPrefix(r.redis.InfoMap(t.Context(), "server").Item("Server", "redis_version"), "6.") {
@@ -179,7 +180,7 @@ func TestProtectedModeTurnsRemoteClientsAway(t *testing.T) {
 	}
 	r.must("CONFIG SET protected-mode no")
 	assert.Equal(t, "+PONG\r\n", r.dial().Do("PING"))
-	r.must("ACL SETUSER default -config")
+	r.must("ACL SETUSER streamguard -config")
 	assert.Equal(t, denied, r.dial().Do("PING"), "in doubt")
 	r.must("ACL SETUSER default >pw")
 	assert.Equal(t, "+PONG\r\n", r.dial().Pipeline("AUTH pw", "PING")[1])

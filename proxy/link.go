@@ -74,7 +74,7 @@ func (e *expectation) plain() bool {
 // finish runs what waits for e's replies, other than the session itself.
 func (e *expectation) finish(head []byte) {
 	if e.ticket.Valid() {
-		e.session.server.keeper.Answered(&e.ticket, rules.Trim{})
+		e.session.server.Keeper.Answered(&e.ticket, rules.Trim{})
 	}
 	if e.answered != nil {
 		e.answered(head)

@@ -61,7 +61,7 @@ func TestMaxTrimBoundsAnInjectedTrim(t *testing.T) {
 	t.Parallel()
 	for rule, want := range map[string]string{"": "XADD s MAXLEN ~ 10 LIMIT 200 * f v", "exact=true": "XADD s * f v"} {
 		r := newRig(t, "max_len=10\nmax_trim=200\n"+rule)
-		r.must("ACL SETUSER default -@scripting") // so that no other trim gets there first
+		r.must("ACL SETUSER streamguard -@scripting") // so that no other trim gets there first
 		r.fill("s", 1000)
 		assert.Equal(t, []string{want}, r.seen("XADD", func() { r.dial().Do("XADD s * f v") }))
 	}
@@ -164,7 +164,7 @@ func TestAllowTrimLetsATighterClauseHold(t *testing.T) {
 func TestAnXADDIsParsedDecidedAndRewrittenWithoutAllocating(t *testing.T) {
 	r := newRig(t, "max_len=100000")
 	r.dial().Do("XADD s * f v")
-	s := newSession(r.server, nil)
+	s := newSession(r.server, nil, nil)
 	s.accept(true)
 	s.pinned.Store(true)
 	s.now = time.Now()

@@ -59,8 +59,8 @@ func (s *session) findGroups(read *groupRead) {
 	eligible := read.Reclaimable() && s.tx == nil && !s.replies.muted
 	for _, key := range read.Keys {
 		if rule := s.consult(s.database(), key); rule != nil {
-			if s.server.keeper.Notice(key); eligible && !rule.Observe && rule.Reclaims(read.Group) {
-				read.groups = append(read.groups, s.server.reclaimer.Group(s.db, key, read.Group, rule))
+			if s.server.Keeper.Notice(key); eligible && !rule.Observe && rule.Reclaims(read.Group) {
+				read.groups = append(read.groups, s.server.Reclaimer.Group(s.db, key, read.Group, rule))
 			}
 		}
 	}
@@ -155,7 +155,7 @@ func (s *session) handOver(read *groupRead) (wait time.Duration, answered bool) 
 				return 0, true
 			}
 		}
-		if s.client.hungUp() {
+		if s.hungUp() {
 			return reclaim.LongestWait, false
 		}
 		if reply := s.claim(read, permit[0] != '*'); reply != nil {

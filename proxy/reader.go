@@ -96,14 +96,18 @@ func (r *reader) deliver() error {
 				return errors.New("a lane got a reply that nobody asked for")
 			}
 		}
-		n := len(b)
+		n, isError := len(b), !r.opaque && b[0] == '-' && r.frames.Between()
 		if !r.opaque {
 			var err error
 			if n, err = r.frames.Scan(b); err != nil {
 				return err
 			}
 		}
-		r.pass(b[:n])
+		if isError {
+			r.pass(r.recipient().redirect(b[:n]))
+		} else {
+			r.pass(b[:n])
+		}
 		if r.in.Discard(n); r.opaque || !r.frames.Between() {
 			return nil
 		}
@@ -158,6 +162,13 @@ func (r *reader) oldest() *expectation {
 		}
 	}
 	return &r.taken[r.next]
+}
+
+func (r *reader) recipient() *session {
+	if r.expect != nil {
+		return r.expect.session
+	}
+	return r.owner
 }
 
 // pass takes a piece of the frame under way.

@@ -68,7 +68,7 @@ func (s *session) refuses(r *resp.Request, f *finding) bool {
 	}
 	event := s.event(audit.Refuse, r, f)
 	if event.Observed = f.rule.Observe; event.Observed {
-		s.server.audit.Record(event)
+		s.server.Audit.Record(event)
 		if s.tx != nil && s.tx.wouldAbort == nil {
 			s.tx.wouldAbort = &event
 		}
@@ -79,7 +79,7 @@ func (s *session) refuses(r *resp.Request, f *finding) bool {
 		return true
 	}
 	// No form of DEL and its like is harmless, so Redis is asked whether it would run this one.
-	switch denial, known := s.server.redis.Denies(context.Background(), s.userName(), r.Args); {
+	switch denial, known := s.node.Denies(context.Background(), s.userName(), r.Args); {
 	case denial != "":
 		s.refuse(fenceCommand, denial, nil)
 	case known || s.userName() == "default":
@@ -108,14 +108,14 @@ func (s *session) refuse(substitute []byte, message string, event *audit.Event) 
 			return reply
 		}
 		if event != nil {
-			s.server.audit.Record(*event)
+			s.server.Audit.Record(*event)
 		}
 		return redcon.AppendError(nil, message)
 	}})
 	if s.tx != nil {
 		s.send(private, fenceCommand, expectation{muted: true}) // makes EXEC abort
 		s.tx.doomed = true
-		s.tx.release(s.server.keeper)
+		s.tx.release(s.server.Keeper)
 	}
 }
 

@@ -3,7 +3,7 @@ package proxy
 import (
 	"bytes"
 
-	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 )
 
 // A route is where a command may go.
@@ -57,6 +57,10 @@ func (s *session) send(r route, command []byte, e expectation) {
 
 // expect queues e for the command that is about to be put.
 func (s *session) expect(e *expectation) {
+	if s.asked.now && s.via == s.own && s.tx == nil {
+		s.expected = append(s.expected, expectation{session: s, count: 1, muted: true, noArrays: s.subscribed})
+		s.batch = append(s.batch, askingCommand...)
+	}
 	e.session, e.count, e.noArrays = s, 1, s.subscribed && e.until == oneReply
 	e.muted = e.muted || s.replies.muted && e.until == oneReply
 	if n := len(s.expected); n == 0 || !s.expected[n-1].join(e) {
@@ -106,9 +110,9 @@ func (s *session) touchOwn() {
 	case s.via == s.own:
 		s.ownUsed = s.now
 		s.own.conn.awaitRoom(mostUnsent)
-	case s.now.Sub(s.ownUsed) >= streams.KeepAliveEvery:
+	case s.now.Sub(s.ownUsed) >= upstream.KeepAliveEvery:
 		s.ownUsed = s.now
-		s.own.submit(streams.KeepAlive, nil)
+		s.own.submit(upstream.KeepAlive, nil)
 	}
 }
 

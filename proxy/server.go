@@ -17,9 +17,11 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -30,6 +32,7 @@ import (
 	"streamguard/internal/monitor"
 	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 )
 
 // Parts is what a server works with. The keeper must be running while it serves.
@@ -41,43 +44,46 @@ type Parts struct {
 	Monitor   *monitor.Monitor
 }
 
-// A Server proxies clients to one Redis, under the keeper's rules.
+// A Server proxies clients to Redis, under the keeper's rules.
 type Server struct {
-	upstream  config.Address
-	share     bool
-	counts    bool // commands are counted and timed: there is an admin address to show it
-	redis     *streams.Redis
-	keeper    *streams.Keeper
-	reclaimer *reclaim.Reclaimer
-	audit     *audit.Log
-	monitor   *monitor.Monitor
-	lanes     lanes
-	complain  rate.Sometimes
-	draining  chan struct{}
+	Parts
+	config   *config.Config // as it was at the start
+	counts   bool           // commands are counted and timed: there is an admin address to show it
+	tls      atomic.Pointer[tls.Config]
+	lanes    lanes
+	doors    doors
+	complain rate.Sometimes
+	draining chan struct{}
 
 	mu       sync.Mutex
 	sessions map[*session]bool
 	running  sync.WaitGroup
 }
 
-// NewServer returns a server for c's upstream.
+// NewServer returns a server with c's settings.
 func NewServer(c *config.Config, p Parts) *Server {
 	s := &Server{
-		upstream: c.Upstream.Address, share: c.ShareConnections, counts: c.Admin != config.Address{},
-		redis: p.Redis, keeper: p.Keeper, reclaimer: p.Reclaimer, audit: p.Audit, monitor: p.Monitor,
-		complain: rate.Sometimes{Interval: 10 * time.Second},
+		Parts: p, config: c, counts: c.Admin != config.Address{}, complain: rate.Sometimes{Interval: 10 * time.Second},
 		draining: make(chan struct{}), sessions: map[*session]bool{},
 	}
-	s.lanes = lanes{dial: s.dial, monitor: p.Monitor, open: map[identity]*lane{}}
+	s.lanes = lanes{dial: s.dial, monitor: p.Monitor, open: map[laneName]*lane{}}
 	return s
 }
 
-// Serve accepts clients until ln is closed. Call Drain after it.
+// SetTLS sets what the clients that connect from now on must speak. nil is no TLS.
+func (s *Server) SetTLS(c *tls.Config) { s.tls.Store(c) }
+
+// Serve accepts clients until ln is closed, and in a Cluster at a door for each node too. Call Drain after it.
 func (s *Server) Serve(ln net.Listener) error {
+	defer s.keepDoors(ln.Addr())()
+	return s.accept(ln, s.Redis.Entry)
+}
+
+func (s *Server) accept(ln net.Listener, node func() *upstream.Node) error {
 	// Each connection is taken over as it is accepted. redcon's own reader must never see
 	// a client's bytes: it has no limits, and panics on some lengths.
 	takeOver := func(c redcon.Conn) bool {
-		s.start(c.NetConn().(lent).Conn)
+		s.start(c.NetConn().(lent).Conn, node())
 		return false
 	}
 	front := redcon.NewServer("", func(redcon.Conn, redcon.Command) {}, takeOver, nil)
@@ -101,33 +107,23 @@ type lent struct{ net.Conn }
 func (lent) Write(b []byte) (int, error) { return len(b), nil }
 func (lent) Close() error                { return nil }
 
-func (s *Server) start(conn net.Conn) {
+func (s *Server) start(conn net.Conn, node *upstream.Node) {
 	client, err := newSocket(conn)
 	if err != nil {
 		return
 	}
-	session := newSession(s, client)
+	session := newSession(s, client, node)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sessions[session] = true
 	s.running.Go(func() {
-		s.monitor.Clients.Inc()
+		s.Monitor.Clients.Inc()
 		session.run()
-		s.monitor.Clients.Dec()
+		s.Monitor.Clients.Dec()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.sessions, session)
 	})
-}
-
-func (s *Server) dial() (*socket, error) {
-	conn, err := net.DialTimeout(s.upstream.Network, s.upstream.Addr, streams.Timeout)
-	if err != nil {
-		s.monitor.UpstreamErrors.WithLabelValues("connect").Inc()
-		s.complain.Do(func() { slog.Error("cannot reach Redis", "error", err) })
-		return nil, err
-	}
-	return newSocket(conn)
 }
 
 func (s *Server) each(do func(*session)) {

@@ -12,6 +12,7 @@ import (
 
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -27,6 +28,7 @@ const (
 type session struct {
 	server     *Server
 	client     *socket
+	node       *upstream.Node
 	unanswered atomic.Int64  // commands submitted on via whose replies the client has not been sent
 	wake       chan struct{} // signalled when unanswered comes to 0
 	done       chan struct{} // closed when no further command may be sent
@@ -59,6 +61,7 @@ type session struct {
 	subscribed bool // in RESP2, as of the last fence
 	replies    replyMode
 	tx         *transaction
+	asked      struct{ next, now bool } // ASKING holds for the next command; for the present one
 
 	rewriteSeen time.Time // see observeRewrite
 
@@ -76,15 +79,18 @@ type session struct {
 	clause  clause
 }
 
-func newSession(server *Server, client *socket) *session {
-	s := &session{server: server, client: client, wake: make(chan struct{}, 1), done: make(chan struct{})}
+func newSession(server *Server, client *socket, node *upstream.Node) *session {
+	s := &session{server: server, client: client, node: node, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	s.write.Own, s.write.Pause = &s.options.Trim, s.pause
 	return s
 }
 
 func (s *session) run() {
 	defer s.hangUp()
-	conn, err := s.server.dial()
+	if !s.startTLS() {
+		return
+	}
+	conn, err := s.server.dial(s.node)
 	if err != nil {
 		s.apologise()
 		return

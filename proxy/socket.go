@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -11,13 +12,15 @@ import (
 
 const chunkSize = 64 << 10
 
-// A socket is a connection whose Write never waits: what the kernel will not take at once
+// A socket is a connection whose send never waits: what the kernel will not take at once
 // is queued, and a goroutine that exists only for that long sends it. Writers bound the
 // queue with awaitRoom. After a failure, writes are discarded; the reader finds out why.
 type socket struct {
 	net.Conn
 	raw    syscall.RawConn
 	unsent atomic.Int64
+	secure *tls.Conn   // over the wire, if there is TLS
+	forget func() bool // if set, runs when it is closed
 
 	mu      sync.Mutex
 	sent    sync.Cond
@@ -35,17 +38,29 @@ type receiver struct {
 	n     int
 	errno syscall.Errno
 	call  func(fd uintptr) bool
+	// impatient makes a read return EAGAIN in place of waiting.
+	impatient bool
 }
 
 func (r *receiver) receive(fd uintptr) bool {
 	for r.errno = syscall.EINTR; r.errno == syscall.EINTR; {
 		r.n, r.errno = sysRead(fd, r.into)
 	}
-	return r.errno != syscall.EAGAIN
+	return r.errno != syscall.EAGAIN || r.impatient
 }
+
+// A wire is a socket's bytes as they travel. TLS runs on top, so it too never waits to write.
+type wire struct{ *socket }
 
 // Read is for one goroutine at a time.
 func (s *socket) Read(p []byte) (int, error) {
+	if s.secure != nil {
+		return s.secure.Read(p)
+	}
+	return wire{s}.Read(p)
+}
+
+func (s wire) Read(p []byte) (int, error) {
 	r := &s.read
 	r.into = p
 	err := s.raw.Read(r.call)
@@ -80,13 +95,21 @@ func newSocket(conn net.Conn) (*socket, error) {
 	return s, nil
 }
 
-// Write sends or queues all of p, and keeps no reference to it.
-func (s *socket) Write(p []byte) (int, error) {
-	s.send(p)
+// send sends or queues all of p, and keeps no reference to it.
+func (s *socket) send(p []byte) {
+	if s.secure != nil {
+		_, _ = s.secure.Write(p) // the reader meets any error too
+	} else {
+		s.transmit(p)
+	}
+}
+
+func (s wire) Write(p []byte) (int, error) {
+	s.transmit(p)
 	return len(p), nil
 }
 
-func (s *socket) send(p []byte) {
+func (s *socket) transmit(p []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.muted || len(p) == 0 {
@@ -140,15 +163,6 @@ func (s *socket) awaitRoom(most int64) {
 	}
 }
 
-// hungUp reports whether all that is left to read is the end of the stream.
-func (s *socket) hungUp() (gone bool) {
-	err := s.raw.Control(func(fd uintptr) {
-		n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
-		gone = err == nil && n == 0 || errors.Is(err, syscall.ECONNRESET)
-	})
-	return gone || err != nil
-}
-
 // mute discards all later writes.
 func (s *socket) mute() {
 	s.mu.Lock()
@@ -158,10 +172,24 @@ func (s *socket) mute() {
 
 // closeWrite sends what is queued, then the end of the stream.
 func (s *socket) closeWrite() {
-	s.awaitRoom(0)
+	if s.awaitRoom(0); s.secure != nil {
+		_ = s.secure.CloseWrite() // the end of the stream says as much
+	}
 	if half, ok := s.Conn.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
 		s.close()
 	}
 }
 
-func (s *socket) close() { _ = s.Close() }
+func (s *socket) close() {
+	if _ = s.Close(); s.forget != nil {
+		s.forget()
+	}
+}
+
+// cut closes the socket, and drops what the kernel has yet to send.
+func (s *socket) cut() {
+	if tcp, ok := s.Conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = s.Close()
+}

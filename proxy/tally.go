@@ -58,6 +58,6 @@ func (s *session) sampleLatency() {
 // observeLatency follows the last answer to a batch.
 func (s *session) observeLatency() {
 	if start := s.timed.Load(); start != 0 && s.timed.CompareAndSwap(start, 0) {
-		s.server.monitor.Latency.Observe((time.Since(epoch) - time.Duration(start)).Seconds())
+		s.server.Monitor.Latency.Observe((time.Since(epoch) - time.Duration(start)).Seconds())
 	}
 }

@@ -98,7 +98,7 @@ func (s *session) inTransaction() bool {
 
 func (s *session) endTransaction() {
 	if s.tx != nil {
-		s.tx.finish(s.server.keeper, nil)
+		s.tx.finish(s.server.Keeper, nil)
 		s.tx = nil
 	}
 }
@@ -148,13 +148,13 @@ func (s *session) exec(r *resp.Request) {
 	if s.tx = nil; tx.wouldAbort != nil {
 		event := *tx.wouldAbort
 		event.Action = audit.Abort
-		s.server.audit.Record(event)
+		s.server.Audit.Record(event)
 	}
 	var ran atomic.Bool
 	var replies [][]byte
 	e := expectation{answered: func(head []byte) {
 		ran.Store(hasPrefix(head, "*") && !hasPrefix(head, "*-1"))
-		tx.finish(s.server.keeper, replies)
+		tx.finish(s.server.Keeper, replies)
 	}}
 	if tx.inspected {
 		e.edit = func(reply []byte) []byte {
@@ -182,7 +182,7 @@ func (s *session) discard(r *resp.Request) {
 // transaction goes on in the old database, so which rules apply depends on knowing now.
 func (s *session) queueSelect(r *resp.Request) {
 	if db, ok := rules.ParseDB(r.Args[len(r.Args)-1]); ok && len(r.Args) == 2 {
-		exists, err := s.server.redis.HasDB(context.Background(), db)
+		exists, err := s.server.Redis.HasDB(context.Background(), db)
 		if err != nil {
 			s.refuse(fenceCommand, "ERR streamguard cannot check SELECT inside MULTI: "+err.Error(), nil)
 			return

@@ -14,7 +14,7 @@ import (
 
 // consult returns the rule that governs a key, or nil, and counts the present command under it.
 func (s *session) consult(db int, key []byte) *rules.Rule {
-	rule := s.server.keeper.Rules().For(db, key)
+	rule := s.server.Keeper.Rules().For(db, key)
 	if rule != nil {
 		s.rule = rule
 	}
@@ -46,7 +46,7 @@ func (s *session) xadd(r *resp.Request) {
 	w.DB, w.Key, w.Rule, w.Bytes, w.Time = s.database(), r.Args[1], rule, int64(len(r.From(o.IDAt))), s.now
 	w.Queued, w.Delayed = s.tx != nil, s.tx != nil || s.mayBlock
 	var e expectation
-	full := s.server.keeper.Admit(w, &e.ticket)
+	full := s.server.Keeper.Admit(w, &e.ticket)
 	w.Key = nil // it would keep the request's buffer alive
 	if full != nil {
 		f := s.finding(rule, r.Args[1])
@@ -78,7 +78,7 @@ func (s *session) observeRewrite(r *resp.Request, rule *rules.Rule) {
 	if own := &s.options.Trim; rule.Replaces(own) && s.now.Sub(s.rewriteSeen) > time.Second {
 		event := s.event(audit.Rewrite, r, s.finding(rule, r.Args[1]))
 		event.Trim, event.Observed, s.rewriteSeen = *own, true, s.now
-		s.server.audit.Record(event)
+		s.server.Audit.Record(event)
 	}
 }
 
@@ -90,7 +90,7 @@ func (s *session) wish(e *expectation, own rules.Trim) {
 		if !hasPrefix(reply, "$") || hasPrefix(reply, "$-1") {
 			own = rules.Trim{}
 		}
-		s.server.keeper.Answered(&ticket, own)
+		s.server.Keeper.Answered(&ticket, own)
 	})
 }
 
@@ -151,8 +151,8 @@ func (s *session) expectWrites() {
 		if r == nil {
 			return
 		}
-		if len(r.Args) > 1 && rules.Is(r.Args[0], "XADD") && s.server.keeper.Rules().For(s.database(), r.Args[1]) != nil {
-			s.server.keeper.Expect(s.database(), r.Args[1])
+		if len(r.Args) > 1 && rules.Is(r.Args[0], "XADD") && s.server.Keeper.Rules().For(s.database(), r.Args[1]) != nil {
+			s.server.Keeper.Expect(s.database(), r.Args[1])
 		}
 	}
 }

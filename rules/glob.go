@@ -95,6 +95,25 @@ func class(p string) (s step, rest string) {
 
 func (g *Glob) String() string { return g.text }
 
+// MarshalText implements encoding.TextMarshaler.
+func (g *Glob) MarshalText() ([]byte, error) { return []byte(g.text), nil }
+
+// Example returns a name that the pattern matches, if there is any, with fill for each star.
+func (g *Glob) Example(fill string) (name []byte) {
+	for _, s := range g.steps {
+		c := byte('0')
+		for tries := 0; tries < 256 && !s.has(c); tries++ {
+			c++
+		}
+		if s.star {
+			name = append(name, fill...)
+		} else {
+			name = append(name, c)
+		}
+	}
+	return name
+}
+
 // Match reports whether the pattern matches all of name.
 func (g *Glob) Match(name []byte) bool {
 	if g.isPrefix {

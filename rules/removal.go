@@ -235,7 +235,8 @@ func ParseReach(args [][]byte, db int) (r Reach) {
 	if Is(args[0], "FLUSHDB") {
 		r.DBs = []int{db}
 	}
-	if len(args) > 2 || len(args) == 2 && !Has(args[1:], "SYNC", "ASYNC") {
+	// CLUSTER FLUSHSLOT is judged as if it took the whole node.
+	if !Is(args[0], "CLUSTER") && (len(args) > 2 || len(args) == 2 && !Has(args[1:], "SYNC", "ASYNC")) {
 		r.Flaw = Flaw{true, 1}
 	}
 	return r

@@ -110,6 +110,13 @@ func (p *Permit) Beyond(since Amount) bool {
 	return since.Entries > most.Entries || since.Bytes > most.Bytes && since.Entries > leastSlack
 }
 
+// Due reports whether since, the writes since the look-up, are as many as one proxy may
+// overshoot by. Other proxies may have filled the room that it found.
+func (p *Permit) Due(since Amount) bool {
+	turn := Permit{Room: p.Slack, Slack: p.Slack}
+	return p.Floor != nil && p.Room.Entries < Unlimited && turn.Beyond(since)
+}
+
 // Fills reports whether since, the writes since the look-up, might fill the stream.
 func (p *Permit) Fills(since Amount) bool {
 	return since.Entries > p.Room.Entries || since.Bytes > p.Room.Bytes

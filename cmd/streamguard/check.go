@@ -29,6 +29,8 @@ func (c *checkCommand) Run(flags *Flags) error {
 	loaded, err := flags.load()
 	if err == nil && loaded.Empty {
 		err = errEmpty
+	} else if err == nil {
+		_, _, err = certificates(loaded)
 	}
 	if mistakes, ok := errors.AsType[config.Mistakes](err); ok && c.JSON {
 		return errors.Join(errors.New("the config is not valid"), report(true, checkResult{Mistakes: mistakes}, ""))

@@ -38,7 +38,7 @@ func (c *letters) chosen(ctx context.Context, a *app) iter.Seq2[reclaim.Letter, 
 		for _, id := range c.IDs {
 			matched[id.String()] = false
 		}
-		for l, err := range reclaim.Letters(ctx, a.redis.DB(int(c.DB)), c.Key) {
+		for l, err := range reclaim.Letters(ctx, a.redis.For(int(c.DB), c.Key), c.Key) {
 			_, byLetter := matched[l.ID]
 			_, byEntry := matched[l.OriginalID]
 			if err == nil && (len(c.IDs) > 0 && !byLetter && !byEntry || c.Group != nil && *c.Group != l.Group) {
@@ -148,7 +148,7 @@ func (c *deadReplay) Run(ctx context.Context, flags *Flags) error {
 		var failure error
 		for l, err := range c.chosen(ctx, a) {
 			if err == nil {
-				err = c.replay(ctx, a.redis.DB(int(c.DB)), &l, rule, &result)
+				err = c.replay(ctx, a.redis.For(int(c.DB), c.Key), &l, rule, &result)
 			}
 			if failure == nil { // the others are mostly the same, and their letters stay
 				failure = err

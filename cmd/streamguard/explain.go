@@ -100,7 +100,7 @@ func (c *explainCommand) command(ctx context.Context, a *app, result *explanatio
 	ctx, stop := context.WithCancel(ctx)
 	var keeping sync.WaitGroup
 	keeping.Go(func() { a.keeper.Run(ctx) })
-	e := proxy.NewServer(a.config, a.parts(monitor.New(a.keeper.Connected))).Explain(int(c.DB), c.Words)
+	e := proxy.NewServer(a.config, a.parts(monitor.New(a.redis.Connected))).Explain(int(c.DB), c.Words)
 	defer keeping.Wait()
 	defer stop()
 

@@ -18,15 +18,17 @@ import (
 	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
 	"streamguard/internal/sweep"
+	"streamguard/internal/upstream"
 	"streamguard/proxy"
 )
 
 // Flags are those that every verb takes. A nil one leaves the file's setting alone.
 type Flags struct {
-	Config   string  `help:"The config file (default config.toml)." env:"STREAMGUARD_CONFIG" placeholder:"FILE"`
-	Listen   *string `help:"Where clients connect, in place of the file's listen." env:"STREAMGUARD_LISTEN" placeholder:"ADDRESS"`
-	Upstream *string `help:"Redis, in place of the file's upstream. Its password can come from $$STREAMGUARD_PASSWORD." env:"STREAMGUARD_UPSTREAM" placeholder:"URL"`
-	Admin    *string `help:"Where the status page and metrics are, in place of the file's admin." env:"STREAMGUARD_ADMIN" placeholder:"ADDRESS"`
+	Config    string  `help:"The config file (default config.toml)." env:"STREAMGUARD_CONFIG" placeholder:"FILE"`
+	Listen    *string `help:"Where clients connect, in place of the file's listen." env:"STREAMGUARD_LISTEN" placeholder:"ADDRESS"`
+	Upstream  *string `help:"Redis, in place of the file's upstream. Its password can come from $$STREAMGUARD_PASSWORD." env:"STREAMGUARD_UPSTREAM" placeholder:"URL"`
+	Advertise *string `help:"The host by which a Cluster's clients reach this proxy, in place of the file's advertise." env:"STREAMGUARD_ADVERTISE" placeholder:"HOST"`
+	Admin     *string `help:"Where the status page and metrics are, in place of the file's admin." env:"STREAMGUARD_ADMIN" placeholder:"ADDRESS"`
 }
 
 var login = regexp.MustCompile(`://[^:/]*:(.*)@`)
@@ -55,11 +57,12 @@ func (f *Flags) load() (*config.Config, error) {
 }
 
 func (f *Flags) apply(c *config.Config) (err error) {
-	for key, text := range map[string]*string{"listen": f.Listen, "upstream": f.Upstream, "admin": f.Admin} {
+	for key, text := range map[string]*string{"listen": f.Listen, "upstream": f.Upstream, "admin": f.Admin, "advertise": f.Advertise} {
 		if text != nil {
 			err = errors.Join(err, c.Override(key, *text))
 		}
 	}
+	c.Sentinel.Password = cmp.Or(os.Getenv("STREAMGUARD_SENTINEL_PASSWORD"), c.Sentinel.Password)
 	return errors.Join(err, c.FindPassword(os.Getenv("STREAMGUARD_PASSWORD")))
 }
 
@@ -73,10 +76,14 @@ type app struct {
 }
 
 func withApp(c *config.Config, log *audit.Log, do func(*app) error) error {
-	a := &app{config: c, redis: streams.Connect(c.Upstream), audit: log}
+	defer log.Close()
+	u, err := upstream.New(c)
+	if err != nil {
+		return err
+	}
+	defer u.Close()
+	a := &app{config: c, redis: &streams.Redis{Upstream: u}, audit: log}
 	a.keeper, a.reclaimer = streams.NewKeeper(a.redis, a.audit, c.Rules), reclaim.New(a.redis, a.audit)
-	defer a.redis.Close()
-	defer a.audit.Close()
 	return do(a)
 }
 
@@ -121,9 +128,9 @@ func (f *Flags) reading(ctx context.Context, do func(a *app, unreachable error) 
 	return withApp(c, audit.Open(os.DevNull), func(a *app) error {
 		a.redis.Mode = streams.ReadOnly
 		switch err := a.redis.Ping(ctx); {
-		case err == nil || redis.IsPermissionError(err):
+		case err == nil || redis.IsPermissionError(err) && a.redis.Layout().Known:
 			return do(a, nil)
-		case errors.Is(err, streams.ErrLogin):
+		case errors.Is(err, upstream.ErrLogin):
 			return err
 		default:
 			a.redis.Mode = streams.Offline

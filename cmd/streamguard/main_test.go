@@ -32,12 +32,13 @@ func TestMain(m *testing.M) {
 
 // A site is a folder with a config.toml, and a server that it points to.
 type site struct {
-	t       *testing.T
-	dir     string
-	redis   *redistest.Server
-	env     []string
-	admin   string
-	program string
+	t        *testing.T
+	dir      string
+	redis    *redistest.Server
+	env      []string
+	admin    string
+	upstream string
+	program  string
 }
 
 func newSite(t *testing.T, config string, redisOptions ...string) *site {
@@ -46,7 +47,11 @@ func newSite(t *testing.T, config string, redisOptions ...string) *site {
 }
 
 func newSiteFor(t *testing.T, config string, redisOptions ...string) *site {
-	s := &site{t: t, dir: t.TempDir(), redis: redistest.Start(t, redisOptions...)}
+	return siteFor(t, redistest.Start(t, redisOptions...), config)
+}
+
+func siteFor(t *testing.T, server *redistest.Server, config string) *site {
+	s := &site{t: t, dir: t.TempDir(), redis: server, upstream: server.URL()}
 	port, err := redistest.FreePort()
 	require.NoError(t, err)
 	s.admin = "127.0.0.1:" + port
@@ -57,7 +62,10 @@ func newSiteFor(t *testing.T, config string, redisOptions ...string) *site {
 }
 
 func (s *site) write(name, config string) {
-	config = fmt.Sprintf("upstream = %q\nadmin = %q\n%s", s.redis.Addr, s.admin, config)
+	if strings.Contains(config, "[rule.reclaim]") {
+		s.redis.Grant("reclaim")
+	}
+	config = fmt.Sprintf("upstream = %q\nadmin = %q\n%s", s.upstream, s.admin, config)
 	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(config), 0o600))
 }
 
@@ -150,7 +158,7 @@ func TestItRidesOutRedisBeingDown(t *testing.T) {
 
 func TestItSaysWhatToSetWhenItCannotStart(t *testing.T) {
 	s := newSite(t, capped, "--requirepass", "right")
-	assert.Contains(t, s.verb(1, "run --listen 127.0.0.1:0"), `set upstream = "redis://USER:PASSWORD@`)
+	assert.Contains(t, s.verb(1, "run --listen 127.0.0.1:0 --upstream "+s.redis.Addr), `put USER:PASSWORD@ before the host in upstream`)
 	s.env = []string{"STREAMGUARD_UPSTREAM=redis://:hunter2@" + s.redis.Addr}
 	out := s.verb(1, "run --listen 127.0.0.1:0")
 	assert.Contains(t, out, "WRONGPASS")
@@ -218,6 +226,7 @@ func TestSweepRemovesNothingThatItCannotAudit(t *testing.T) {
 
 func TestReleaseFreesAFullStreamAndTheGroupCarriesOn(t *testing.T) {
 	s := newSite(t, capped+"max_backlog = 500")
+	s.redis.Grant("verbs")
 	s.fill("s", 3000)
 	redistest.Dial(t, s.redis.Addr).Pipeline("XGROUP CREATE s g 0", "XREADGROUP GROUP g c COUNT 1500 STREAMS s >")
 	c := redistest.Dial(t, s.run().Addr)
@@ -238,6 +247,7 @@ func TestReleaseFreesAFullStreamAndTheGroupCarriesOn(t *testing.T) {
 
 func TestPurgeRemovesEntriesWithTheirPendingIDs(t *testing.T) {
 	s := newSite(t, capped)
+	s.redis.Grant("verbs")
 	s.fill("s", 25_000)
 	c := redistest.Dial(t, s.redis.Addr)
 	c.Pipeline("XGROUP CREATE s g 0", "XREADGROUP GROUP g c COUNT 2000 STREAMS s >")
@@ -261,6 +271,7 @@ func TestPurgeRemovesEntriesWithTheirPendingIDs(t *testing.T) {
 
 func TestDeadLettersAreListedAndGivenBack(t *testing.T) {
 	s := newSite(t, capped+"[rule.reclaim]\nmin_idle = '1h'\nmax_deliveries = 1")
+	s.redis.Grant("verbs")
 	wide := strings.Repeat(" f v", 5000)
 	direct := redistest.Dial(t, s.redis.Addr)
 	direct.Pipeline("XADD s 1 job \x1b[2J job two", "XADD s 2 gone yes", "XADD s 3"+wide, "XGROUP CREATE s g 0", "XGROUP CREATE s other $",
@@ -287,6 +298,7 @@ func TestDeadLettersAreListedAndGivenBack(t *testing.T) {
 func TestReplayKeepsALetterThatItCannotSafelyGiveBack(t *testing.T) {
 	s := newSite(t, capped+"unacked = 'drop'\n[rule.reclaim]\nmin_idle = '1h'\nmax_deliveries = 1")
 	c := redistest.Dial(t, s.redis.Addr)
+	s.redis.Grant("verbs")
 	c.Do("XADD s 1 f old")
 	for _, group := range []string{"a", "b"} {
 		c.Pipeline("XGROUP CREATE s "+group+" 0", "XREADGROUP GROUP "+group+" c STREAMS s >", "XCLAIM s "+group+" c 0 1 IDLE 7200000 JUSTID")

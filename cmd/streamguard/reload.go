@@ -1,50 +1,50 @@
 package main
 
 import (
-	"bytes"
-	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
-	"os"
-	"syscall"
-	"time"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/config"
 )
 
-// watchEvery is how often --watch reads the file. Reading it, rather than waiting for
-// events, also sees a Kubernetes ConfigMap swap its symlink.
-const watchEvery = 500 * time.Millisecond
-
-// watch signals when the file's content has changed from loaded, and then stayed the same
-// for one more look: an editor may be halfway through saving it.
-func watch(ctx context.Context, path string, loaded []byte, changed chan<- os.Signal) {
-	for last := loaded; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(watchEvery):
-		}
-		now, _ := os.ReadFile(path) // a missing file is a change, which the reload reports
-		if bytes.Equal(now, last) && !bytes.Equal(now, loaded) {
-			select {
-			case changed <- syscall.SIGHUP:
-			default: // one is waiting already
-			}
-			loaded = now
-		}
-		last = now
-	}
+func certificates(c *config.Config) (forClients, forRedis *tls.Config, err error) {
+	forClients, err = c.TLSForClients()
+	forRedis, errRedis := c.TLSForRedis()
+	return forClients, forRedis, errors.Join(err, errRedis)
 }
 
 // errEmpty is for a file that is more likely cut off than meant.
 var errEmpty = errors.New("the config file is empty")
 
-// reload applies the config file if it is valid, and otherwise changes nothing.
+// keep leaves a setting that takes a restart as it was.
+func keep[T comparable](setting string, next *T, old T) {
+	if *next != old {
+		slog.Warn("this setting has changed, but takes a restart", "setting", setting)
+		*next = old
+	}
+}
+
+// reload applies the config file and the certificates if all are valid, and otherwise changes nothing.
 func (p *process) reload() {
+	var forClients, forRedis *tls.Config
 	next, err := p.flags.load()
 	if err == nil && next.Empty {
 		err = errEmpty
+	} else if old := p.config; err == nil {
+		if next.Upstream != old.Upstream { // its certificates are for the new one
+			next.UpstreamTLS, next.UpstreamName = old.UpstreamTLS, old.UpstreamName
+		}
+		keep("listen", &next.Listen, old.Listen)
+		keep("admin", &next.Admin, old.Admin)
+		keep("upstream", &next.Upstream, old.Upstream)
+		keep("sentinel_user and sentinel_password", &next.Sentinel, old.Sentinel)
+		keep("advertise", &next.Advertise, old.Advertise)
+		keep("node_port", &next.NodePort, old.NodePort)
+		keep("share_connections", &next.ShareConnections, old.ShareConnections)
+		p.watched.add(next.CertificateFiles()...)
+		forClients, forRedis, err = certificates(next)
 	}
 	if err != nil {
 		p.monitor.ReloadFailed(err)
@@ -52,18 +52,10 @@ func (p *process) reload() {
 		slog.Error("the config was not reloaded, and the old one still applies", "error", err)
 		return
 	}
-	old := p.config
-	for setting, changed := range map[string]bool{
-		"listen": next.Listen != old.Listen, "admin": next.Admin != old.Admin,
-		"upstream": next.Upstream != old.Upstream, "share_connections": next.ShareConnections != old.ShareConnections,
-	} {
-		if changed {
-			slog.Warn("this setting has changed, but takes a restart", "setting", setting)
-		}
-	}
-	next.Listen, next.Admin, next.Upstream, next.ShareConnections = old.Listen, old.Admin, old.Upstream, old.ShareConnections
 
 	p.stopSweeping()
+	p.server.SetTLS(forClients)
+	p.redis.SetTLS(forRedis)
 	p.config = next
 	p.audit.Reopen(next.AuditLog)
 	p.keeper.Load(next.Rules)

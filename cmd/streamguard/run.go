@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -18,11 +17,12 @@ import (
 	"streamguard/internal/config"
 	"streamguard/internal/monitor"
 	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 	"streamguard/proxy"
 )
 
 type runCommand struct {
-	Watch bool `help:"Also reload when the config file's content changes." env:"STREAMGUARD_WATCH"`
+	Watch bool `help:"Also reload when the content of the config file or a certificate changes." env:"STREAMGUARD_WATCH"`
 }
 
 func (*runCommand) Help() string {
@@ -39,7 +39,10 @@ type process struct {
 	*app
 	flags        *Flags
 	monitor      *monitor.Monitor
+	server       *proxy.Server
 	draining     atomic.Bool
+	lacking      atomic.Pointer[error] // see checkPermissions
+	watched      watched
 	stopSweeping func()
 }
 
@@ -50,19 +53,26 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	}
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
-	if content, _ := os.ReadFile(flags.path()); c.Watch { // before loading, so that no change is missed
-		go watch(ctx, flags.path(), content, reloads)
-	}
+	p := &process{flags: flags}
+	p.watched.add(flags.path()) // before loading, so that no change is missed
 	return flags.with(func(a *app) error {
-		p := &process{app: a, flags: flags, monitor: monitor.New(a.keeper.Connected)}
-		a.audit.Listener = p.monitor.Event
+		p.watched.add(a.config.CertificateFiles()...)
+		forClients, _, err := certificates(a.config)
+		if err != nil {
+			return err
+		}
+		p.app, p.monitor = a, monitor.New(a.redis.Connected)
+		p.server, a.audit.Listener = proxy.NewServer(a.config, a.parts(p.monitor)), p.monitor.Event
+		if p.server.SetTLS(forClients); c.Watch {
+			go p.watched.watch(ctx, reloads)
+		}
 		p.loaded()
 		return p.run(ctx, reloads)
 	})
 }
 
 func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
-	if err := p.redis.Ping(ctx); errors.Is(err, streams.ErrLogin) {
+	if err := p.redis.Ping(ctx); errors.Is(err, upstream.ErrLogin) {
 		return err
 	} else if err != nil {
 		slog.Warn("clients get errors until Redis is up", "error", err)
@@ -95,8 +105,8 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	background.Go(func() { p.keeper.Run(keeping) })
 	p.startSweeping()
 
-	server, served := proxy.NewServer(p.config, p.parts(p.monitor)), make(chan error, 1)
-	go func() { served <- server.Serve(clients) }()
+	served := make(chan error, 1)
+	go func() { served <- p.server.Serve(clients) }()
 	slog.Info("streamguard is running", started...)
 	for ctx.Err() == nil {
 		select {
@@ -116,7 +126,7 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		server.Drain(p.config.DrainTimeout * 9 / 10)
+		p.server.Drain(p.config.DrainTimeout * 9 / 10)
 		stopKeeping()
 		background.Wait()
 	}()
@@ -138,10 +148,32 @@ func (p *process) startSweeping() {
 	ctx, cancel := context.WithCancel(context.Background())
 	sweeper, interval := p.sweeper(), p.config.SweepInterval
 	var sweeping sync.WaitGroup
+	sweeping.Go(func() { p.checkPermissions(ctx) })
 	sweeping.Go(func() { sweeper.Run(ctx, interval, p.monitor.Swept) })
 	p.stopSweeping = func() {
 		cancel()
 		sweeping.Wait()
+	}
+}
+
+// checkPermissions names what the proxy's own user lacks, once Redis is up, and until it is granted.
+// The proxy serves on meanwhile, as it does whenever it is in doubt.
+func (p *process) checkPermissions(ctx context.Context) {
+	for wait := time.Duration(0); ; wait = min(2*wait+time.Second, time.Minute) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		switch err := p.redis.CheckPermissions(ctx, p.keeper.Rules()); {
+		case err == nil:
+			p.lacking.Store(nil)
+			return
+		case errors.Is(err, streams.ErrPermission):
+			if was := p.lacking.Swap(&err); was == nil || (*was).Error() != err.Error() {
+				slog.Error(err.Error())
+			}
+		}
 	}
 }
 
@@ -159,45 +191,14 @@ func (p *process) trouble() (problems []string) {
 	if p.draining.Load() {
 		problems = append(problems, errDraining.Error()+".")
 	}
-	if !p.keeper.Connected() {
+	if !p.redis.Connected() {
 		problems = append(problems, "Redis cannot be reached.")
+	}
+	if err := p.lacking.Load(); err != nil {
+		problems = append(problems, (*err).Error()+".")
 	}
 	if p.audit.Failing() {
 		problems = append(problems, "audit_log cannot be written, so sweeps remove nothing.")
 	}
 	return problems
-}
-
-// listen opens the address that the named setting gives.
-func listen(setting string, at config.Address) (net.Listener, error) {
-	if at.Network == "unix" {
-		removeStaleSocket(at.Addr)
-	}
-	ln, err := net.Listen(at.Network, at.Addr)
-	if err != nil {
-		return nil, fmt.Errorf("%w; change %s in the config, or pass --%[2]s", err, setting)
-	}
-	return ln, nil
-}
-
-// removeStaleSocket clears what a proxy that was killed has left behind.
-func removeStaleSocket(path string) {
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
-		return
-	}
-	if conn, err := net.Dial("unix", path); err == nil {
-		_ = conn.Close()
-	} else {
-		_ = os.Remove(path) // Listen reports it if this fails
-	}
-}
-
-// loops reports whether connecting to upstream would plainly reach the proxy itself.
-func loops(upstream config.Address, listening net.Addr) bool {
-	to, err := net.ResolveTCPAddr(upstream.Network, upstream.Addr)
-	at, ok := listening.(*net.TCPAddr)
-	if err != nil || !ok {
-		return upstream.Addr == listening.String()
-	}
-	return to.Port == at.Port && (to.IP.Equal(at.IP) || to.IP.IsLoopback() && at.IP.IsUnspecified())
 }

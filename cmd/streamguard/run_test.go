@@ -114,6 +114,7 @@ func TestWatchFollowsAConfigMapsSymlinkSwap(t *testing.T) {
 
 func TestDrain(t *testing.T) {
 	s := newSite(t, "drain_delay = '1s'\n"+capped+"[rule.reclaim]\nmin_idle = '1h'")
+	s.redis.Grant("optional")
 	proxy := s.run()
 	dial := func() *redistest.Conn { return redistest.Dial(t, proxy.Addr) }
 	idle, subscriber, inMulti, halfSent, reader, reader3, reclaiming := dial(), dial(), dial(), dial(), dial(), dial(), dial()
@@ -145,6 +146,7 @@ func TestDrain(t *testing.T) {
 
 func TestDrainNeverTellsAReaderThatWasServedThatItWasNot(t *testing.T) {
 	s := newSite(t, "")
+	s.redis.Grant("optional")
 	proxy := s.run()
 	reader := redistest.Dial(t, proxy.Addr)
 	reader.Send("BLPOP l 0")
@@ -235,7 +237,9 @@ func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 }
 
 func TestThePasswordComesFromAnywhereAndShowsNowhere(t *testing.T) {
-	s := newSite(t, "password_file = 'password'\n"+capped, "--requirepass", "hunter2")
+	s := newSite(t, "", "--requirepass", "hunter2")
+	s.upstream = s.redis.Addr
+	s.write("config.toml", "password_file = 'password'\n"+capped)
 	assert.Contains(t, s.verb(1, "sweep"), "cannot read password_file")
 	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "password"), []byte("hunter2\r\n"), 0o600))
 	s.verb(0, "sweep")

@@ -2,7 +2,10 @@ package config
 
 import (
 	"errors"
+	"math"
 	"net"
+	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -19,10 +22,19 @@ func (a Address) String() string {
 	return a.Addr
 }
 
-// Upstream is Redis, and the proxy's own login there. It prints as its address alone.
+// Upstream is Redis, and the proxy's own login there. It prints without the login.
 type Upstream struct {
-	Address
+	Address                   // with Primary, the Sentinels' addresses and commas between
+	Primary            string // the name by which Sentinel knows Redis; empty without Sentinel
+	TLS                bool
 	Username, Password string
+}
+
+func (u Upstream) String() string {
+	if u.Primary != "" {
+		return u.Primary + " (Sentinel " + u.Addr + ")"
+	}
+	return u.Address.String()
 }
 
 func (v value) address() (Address, error) {
@@ -42,7 +54,7 @@ func hostAndPort(s string) bool {
 	if err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
-	return err == nil && !strings.ContainsAny(host, "/@ ")
+	return err == nil && !strings.ContainsAny(host, "/@ ,")
 }
 
 func (v value) optionalAddress() (Address, error) {
@@ -57,14 +69,61 @@ func (v value) upstream() (Upstream, error) {
 	if s = strings.TrimSpace(s); s != "" && !strings.Contains(s, "://") {
 		s = "redis://" + s
 	}
+	if scheme, rest, ok := strings.Cut(s, "+sentinel://"); ok {
+		return sentinels(scheme, rest)
+	}
+	return parseURL(s)
+}
+
+func parseURL(s string) (Upstream, error) {
 	o, err := redis.ParseURL(s) // its error can quote the password
 	switch {
-	case strings.HasPrefix(s, "rediss:"), strings.HasPrefix(s, "redis+sentinel:"):
-		return Upstream{}, errors.New("cannot use TLS or Sentinel in this version; give a plain address")
 	case err != nil || strings.ContainsAny(s, "?#") || o.Network == "tcp" && !hostAndPort(o.Addr):
-		return Upstream{}, errors.New("must be host:port, redis://[user:password@]host:port or unix:///path, with any special characters in the password percent-encoded")
+		return Upstream{}, errors.New("must be host:port, redis://[user:password@]host:port, rediss://… for TLS, unix:///path or " +
+			"redis+sentinel://host:port/name, with any special characters in the password percent-encoded")
 	case o.DB != 0:
-		return Upstream{}, errors.New("takes no database, since each client selects its own; drop the number and set db in a rule")
+		return Upstream{}, errDatabase
 	}
-	return Upstream{Address{o.Network, o.Addr}, o.Username, o.Password}, nil
+	return Upstream{Address: Address{o.Network, o.Addr}, TLS: o.TLSConfig != nil, Username: o.Username, Password: o.Password}, nil
+}
+
+var errDatabase = errors.New("takes no database, since each client selects its own; drop the number and set db in a rule")
+
+// sentinels reads [user:password@]host[:port][,host[:port]]/name.
+func sentinels(scheme, rest string) (u Upstream, err error) {
+	login := rest[:strings.LastIndexByte(rest, '@')+1]
+	hosts, name, _ := strings.Cut(rest[len(login):], "/")
+	var addrs []string
+	for host := range strings.SplitSeq(hosts, ",") {
+		if host = strings.TrimSpace(host); host != "" && !hostAndPort(host) {
+			host += ":26379"
+		}
+		if u, err = parseURL(scheme + "://" + login + host); err != nil || host == "" || name == "" || strings.ContainsAny(name, "?#") {
+			return Upstream{}, errors.New("must be redis+sentinel://[user:password@]host:port[,host:port]/name, with the name that Sentinel monitors")
+		}
+		addrs = append(addrs, u.Addr)
+	}
+	if u.Addr, u.Primary = strings.Join(addrs, ","), strings.TrimSuffix(name, "/"); strings.Contains(u.Primary, "/") {
+		return Upstream{}, errDatabase
+	}
+	return u, nil
+}
+
+// host reads the name by which clients know this machine.
+func (v value) host() (string, error) {
+	s, _ := v.raw.(string)
+	s = strings.Trim(s, " []")
+	if _, err := netip.ParseAddr(s); err != nil && !hostName.MatchString(s) {
+		return "", errors.New("must be a host's name or IP address, without a port")
+	}
+	return s, nil
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]+$`)
+
+func (v value) port() (int, error) {
+	if n, ok := v.integer(); ok && 0 <= n && n <= math.MaxUint16 {
+		return int(n), nil
+	}
+	return 0, errors.New("must be a port's number")
 }

@@ -30,9 +30,20 @@ type Config struct {
 	SweepInterval            time.Duration
 	DrainDelay, DrainTimeout time.Duration
 	PasswordFile             string
+	Sentinel                 Login
+	Advertise                string // empty: the address that the client connected to
+	NodePort                 int    // AfterListen, or the first port for a Cluster's nodes
+	ListenTLS, UpstreamTLS   Certificates
+	UpstreamName             string // to expect in Redis's certificate; empty: its host
 	Rules                    rules.Set
 	Empty                    bool // the file sets nothing
 }
+
+// A Login is a user, or none for the default one, and a password.
+type Login struct{ User, Password string }
+
+// AfterListen is the NodePort that follows the port of Listen.
+const AfterListen = -1
 
 // Default returns the config of an empty file.
 func Default() *Config {
@@ -40,6 +51,7 @@ func Default() *Config {
 		Listen:           Address{"tcp", "127.0.0.1:6380"},
 		Upstream:         Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
 		Admin:            Address{"tcp", "127.0.0.1:9380"},
+		NodePort:         AfterListen,
 		ShareConnections: true,
 		SweepInterval:    10 * time.Second,
 		DrainTimeout:     20 * time.Second,
@@ -60,7 +72,7 @@ func Load(path string) (*Config, error) {
 		return nil, err
 	}
 	// So that the proxy and a sweep from cron mean the same files.
-	for _, file := range []*string{&c.AuditLog, &c.PasswordFile} {
+	for _, file := range slices.Concat([]*string{&c.AuditLog, &c.PasswordFile}, c.ListenTLS.files(), c.UpstreamTLS.files()) {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
@@ -98,6 +110,14 @@ func Parse(path, text string) (*Config, error) {
 	}
 	delete(top, "rule")
 	apply(&r, place{topLevel, ""}, top, c, topSettings)
+	for _, need := range [][2]string{
+		{"tls_cert", "tls_key"}, {"tls_key", "tls_cert"}, {"tls_client_ca", "tls_cert"},
+		{"upstream_cert", "upstream_key"}, {"upstream_key", "upstream_cert"},
+	} {
+		if _, set := top[need[0]]; set && lacks(top, topSettings, need[1]) {
+			r.wrong(place{topLevel, need[0]}, "%s needs %s too, as in %[2]s = %s", need[0], need[1], topSettings[need[1]].example)
+		}
+	}
 	for i, t := range tables {
 		c.Rules = append(c.Rules, r.rule(i, t, c.Rules))
 	}

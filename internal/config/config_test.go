@@ -51,7 +51,7 @@ consumer_ttl = "1d"
 
 func TestEverySettingIsReadHoweverTheFileIsSaved(t *testing.T) {
 	want := &Config{
-		Listen: Address{"unix", "/run/s.sock"}, Upstream: Upstream{Address{"tcp", "db:7000"}, "me", "p@ss"}, SweepInterval: 90 * time.Second, DrainTimeout: time.Minute,
+		Listen: Address{"unix", "/run/s.sock"}, Upstream: Upstream{Address: Address{"tcp", "db:7000"}, Username: "me", Password: "p@ss"}, NodePort: AfterListen, SweepInterval: 90 * time.Second, DrainTimeout: time.Minute,
 		Rules: rules.Set{{
 			Name: "a", Match: rules.Globs{rules.NewGlob("a:*"), rules.NewGlob(`b\*`)}, DB: 2,
 			MaxLen: 100_000, MaxAge: 168 * time.Hour, MaxBytes: 3 << 19, Exact: true, MaxTrim: 500, MinLen: 10, MinAge: 24 * time.Hour,
@@ -76,7 +76,7 @@ func TestDefaults(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &Config{
 		Listen: Address{"tcp", "127.0.0.1:6380"}, Upstream: Upstream{Address: Address{"tcp", "127.0.0.1:6379"}},
-		Admin: Address{"tcp", "127.0.0.1:9380"}, ShareConnections: true, SweepInterval: 10 * time.Second, DrainTimeout: 20 * time.Second,
+		Admin: Address{"tcp", "127.0.0.1:9380"}, NodePort: AfterListen, ShareConnections: true, SweepInterval: 10 * time.Second, DrainTimeout: 20 * time.Second,
 		Rules: rules.Set{{Name: "a*", Match: rules.Globs{rules.NewGlob("a*")}, DB: rules.AnyDB, MaxLen: 5, MaxTrim: 100_000}},
 	}, got)
 }
@@ -181,6 +181,6 @@ func TestTheManualHasEverySettingAndTheShippedConfigLoads(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	require.NoError(t, err)
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(topSettings)), slices.Collect(maps.Keys(ruleSettings)), slices.Collect(maps.Keys(reclaimSettings))) {
-		assert.Contains(t, string(manual), "| `"+key+"` |")
+		assert.Regexp(t, "(?m)^\\| (`\\w+`, )?`"+key+"`(, `\\w+`)? \\|", string(manual))
 	}
 }

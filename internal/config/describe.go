@@ -1,6 +1,8 @@
 package config
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -41,4 +43,13 @@ func Describe(r *rules.Rule) string {
 		add(true, "reclaim after %s", model.Duration(r.Reclaim.MinIdle))
 	}
 	return strings.Join(settings, ", ")
+}
+
+// Hash tells sets of rules apart, whatever the layout of their files.
+func Hash(set rules.Set) string {
+	h := sha256.New()
+	for _, r := range set {
+		_ = json.NewEncoder(h).Encode(r) // a hash takes every write
+	}
+	return fmt.Sprintf("%.6x", h.Sum(nil))
 }

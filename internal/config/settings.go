@@ -34,6 +34,19 @@ var topSettings = map[string]setting[Config]{
 	"drain_delay":       field(`"5s"`, value.durationOrZero, func(c *Config) *time.Duration { return &c.DrainDelay }),
 	"drain_timeout":     field(`"20s"`, value.duration, func(c *Config) *time.Duration { return &c.DrainTimeout }),
 	"sweep_interval":    field(`"10s"`, value.duration, func(c *Config) *time.Duration { return &c.SweepInterval }),
+
+	"tls_cert":      field(`"proxy.crt"`, value.file, func(c *Config) *string { return &c.ListenTLS.Cert }),
+	"tls_key":       field(`"proxy.key"`, value.file, func(c *Config) *string { return &c.ListenTLS.Key }),
+	"tls_client_ca": field(`"clients-ca.crt"`, value.file, func(c *Config) *string { return &c.ListenTLS.CA }),
+	"upstream_cert": field(`"client.crt"`, value.file, func(c *Config) *string { return &c.UpstreamTLS.Cert }),
+	"upstream_key":  field(`"client.key"`, value.file, func(c *Config) *string { return &c.UpstreamTLS.Key }),
+	"upstream_ca":   field(`"redis-ca.crt"`, value.file, func(c *Config) *string { return &c.UpstreamTLS.CA }),
+	"upstream_name": field(`"redis.internal"`, value.host, func(c *Config) *string { return &c.UpstreamName }),
+
+	"sentinel_user":     field(`"streamguard"`, value.text, func(c *Config) *string { return &c.Sentinel.User }),
+	"sentinel_password": field(`"…"`, value.text, func(c *Config) *string { return &c.Sentinel.Password }),
+	"advertise":         field(`"proxy-1.internal"`, value.host, func(c *Config) *string { return &c.Advertise }),
+	"node_port":         field(`7000`, value.port, func(c *Config) *int { return &c.NodePort }),
 }
 
 var ruleSettings = map[string]setting[rules.Rule]{

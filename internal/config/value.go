@@ -63,6 +63,14 @@ func (v value) text() (string, error) {
 	return "", errors.New("must be text in quotes")
 }
 
+// file takes no empty name: a template that lost its value must not turn verification off.
+func (v value) file() (string, error) {
+	if s, _ := v.raw.(string); s != "" {
+		return s, nil
+	}
+	return "", errors.New("must be a file's path in quotes")
+}
+
 func (v value) boolean() (bool, error) {
 	if b, ok := v.raw.(bool); ok {
 		return b, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/config"
 	"streamguard/internal/sweep"
 	"streamguard/rules"
 )
@@ -34,6 +35,7 @@ type Monitor struct {
 	commands, rewrites, refusals, observed, removed *prometheus.CounterVec
 	byAction                                        map[audit.Action]*prometheus.CounterVec
 	reloadOK                                        prometheus.Gauge
+	rulesInfo                                       *prometheus.GaugeVec
 
 	mu    sync.Mutex
 	state State
@@ -43,6 +45,7 @@ type Monitor struct {
 type State struct {
 	Started     time.Time
 	Rules       rules.Set
+	RulesHash   string
 	ReloadError string
 	SweepError  string
 	Sweep       *sweep.Summary // nil before the first pass ends
@@ -85,7 +88,8 @@ func New(up func() bool) *Monitor {
 	m.Clients = auto.NewGauge(gauge("client_connections", "Connected clients. Each has a connection of its own to Redis."))
 	m.Lanes = auto.NewGauge(gauge("lanes", "Shared connections to Redis."))
 	m.reloadOK = auto.NewGauge(gauge("config_last_reload_successful", "Whether the config file was valid when last read."))
-	auto.NewGaugeFunc(gauge("upstream_up", "Whether a connection to Redis is open."), func() float64 {
+	m.rulesInfo = auto.NewGaugeVec(gauge("rules_info", "The hash of the rules in force. Proxies before one Redis should agree."), []string{"hash"})
+	auto.NewGaugeFunc(gauge("upstream_up", "Whether every primary is connected and answering."), func() float64 {
 		if up() {
 			return 1
 		}
@@ -120,10 +124,13 @@ func (m *Monitor) Loaded(set rules.Set) {
 			m.refusals.WithLabelValues(rule.Name, reason)
 		}
 	}
+	hash := config.Hash(set)
+	m.rulesInfo.Reset()
+	m.rulesInfo.WithLabelValues(hash).Set(1)
 	m.reloadOK.Set(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state.Rules, m.state.ReloadError = set, ""
+	m.state.Rules, m.state.RulesHash, m.state.ReloadError = set, hash, ""
 }
 
 // ReloadFailed records that the file was not loaded.

@@ -63,8 +63,11 @@ func Describe(l *streams.Lookup, rule *rules.Rule) *Stream {
 // Make surveys every database. progress is told how many streams it has seen.
 func Make(ctx context.Context, redis *streams.Redis, set rules.Set, progress func(streams int)) (*Plan, error) {
 	p, families := &Plan{Governed: []*Stream{}, Uncovered: []*Stream{}, Warnings: []string{}}, families{}
-	everywhere := rules.Set{{DB: rules.AnyDB}}
-	err := redis.EachStream(ctx, everywhere, nil, nil, func(db int, keys []string) bool {
+	dbs, err := redis.Databases(ctx, rules.Set{{DB: rules.AnyDB}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	err = streams.EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
 		for _, l := range redis.Survey(ctx, db, slices.DeleteFunc(keys, rules.IsDeadLetters)...) {
 			rule := set.For(db, []byte(l.Key))
 			switch s := Describe(l, rule); {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/sigurn/crc16"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -59,10 +59,6 @@ func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
 	return p.stuck
 }
 
-var slotTable = crc16.MakeTable(crc16.CRC16_XMODEM)
-
-func slot(tag string) uint16 { return crc16.Checksum([]byte(tag), slotTable) % 16384 }
-
 // DeadKey returns the key of a stream's dead letters. It is in the same Cluster slot, and
 // no two streams share one. Users store data under it: it must never change.
 func DeadKey(key string) string {
@@ -74,7 +70,7 @@ func DeadKey(key string) string {
 		return rules.DeadPrefix + "{" + key + "}"
 	}
 	tag := 0
-	for want := slot(key); slot(strconv.Itoa(tag)) != want; {
+	for want := upstream.Slot(key); upstream.Slot(strconv.Itoa(tag)) != want; {
 		tag++
 	}
 	return fmt.Sprintf("%s{%d}:%s", rules.DeadPrefix, tag, key)

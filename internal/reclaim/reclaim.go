@@ -192,7 +192,7 @@ func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) 
 	return p, nil
 }
 
-func (g *Group) client() *redis.Client { return g.redis.DB(g.db) }
+func (g *Group) client() *redis.Client { return g.redis.For(g.db, g.key) }
 
 // record audits that n entries met with an action. e may name the client.
 func (g *Group) record(action audit.Action, n int64, e audit.Event) {

@@ -33,7 +33,7 @@ const scriptItems = 100
 // makes dead letters and removes abandoned consumers. It claims nothing. pace is told how
 // long each step took.
 func (r *Reclaimer) Tidy(ctx context.Context, db int, keys []string, set rules.Set, pace func(time.Duration)) {
-	start, pipe := time.Now(), r.redis.DB(db).Pipeline()
+	start, pipe := time.Now(), r.redis.For(db, keys[0]).Pipeline()
 	asked := map[string]*redis.XInfoGroupsCmd{}
 	for _, key := range keys {
 		if rule := set.For(db, []byte(key)); rule != nil && rule.Reclaim != nil {

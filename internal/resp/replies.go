@@ -101,19 +101,3 @@ func (b *Buffer) ReadFrame(r io.Reader) ([]byte, error) {
 		}
 	}
 }
-
-// Elements splits a whole array reply, leaving out any pushes. Other replies have none.
-func Elements(reply []byte) (elements [][]byte) {
-	header, rest, _ := bytes.Cut(reply, []byte("\n"))
-	for bytes.HasPrefix(header, []byte("*")) && len(rest) > 0 {
-		n, err := new(Replies).Scan(rest)
-		if n == 0 || err != nil {
-			break
-		}
-		if rest[0] != '>' {
-			elements = append(elements, rest[:n])
-		}
-		rest = rest[n:]
-	}
-	return elements
-}

@@ -10,7 +10,7 @@ const (
 	// trimEvery is how many bare writes bring their trim forward.
 	trimEvery = 5_000
 	// A permit that lets a write through is checked after staleAfter, if staleWrites used it.
-	staleAfter  = time.Second
+	staleAfter  = leaseTime / 2
 	staleWrites = 8
 	// mostLooks is how many look-ups one write waits for.
 	mostLooks = 3
@@ -95,6 +95,7 @@ func (k *Keeper) awaitRoom(s *stream, w *Write, one rules.Amount) (full *rules.G
 			return p.Floor
 		case looks == 0 && refuses && s.admitted == s.answered && p.Fills(since):
 			// A lone producer can be stopped exactly at the limit.
+		case looks == 0 && !w.Delayed && !p.Beyond(since) && p.Due(since):
 		case !p.Beyond(since):
 			return nil
 		case looks < mostLooks:
@@ -123,6 +124,9 @@ func (k *Keeper) chooseTrim(s *stream, w *Write) {
 		case s.lease.overtakes(&s.permit, nth):
 			k.awaitLanding(s, func() { w.Pause(ForLookUp) })
 			landed = true
+		case !renewed && 0 < w.Term && w.Term < rules.Unlimited && w.Time.Sub(s.looked) > leaseTime && k.renewals.AllowN(w.Time, 1):
+			k.awaitLook(s, w, ForLookUp)
+			renewed = true
 		case !renewed && 0 < w.Term && w.Term < nth && s.lease.worthRenewing(w.Term, s.admitted == s.answered, landed):
 			s.lease.renewing = true
 			k.awaitLook(s, w, ForLookUp)
@@ -151,7 +155,7 @@ func (k *Keeper) admit(s *stream, w *Write, t *Ticket) {
 	// Ask for the next look-up while writes can still go on without it.
 	if !s.visiting && (t.leased && term >= shortLease && 2*nth > term ||
 		t.trimNext && w.Trim.By == rules.NoTrim && nth%trimEvery == 0 ||
-		s.permit.Beyond(since.Plus(since))) {
+		s.permit.Beyond(since.Plus(since)) || !w.Delayed && s.permit.Due(since.Plus(since))) {
 		k.ask(&k.now, s)
 	}
 }

@@ -34,21 +34,21 @@ type cut struct {
 }
 
 // makeCuts takes one step of each cut, in order.
-func (r *Redis) makeCuts(ctx context.Context, db int, cuts []*cut) {
+func makeCuts(ctx context.Context, cuts []*cut) {
 	for len(cuts) > 0 {
 		n, entries := 0, int64(0)
-		for ; n < min(len(cuts), stepCuts) && entries < stepEntries; n++ {
+		for ; n < min(len(cuts), stepCuts) && entries < stepEntries && cuts[n].of.client == cuts[0].of.client; n++ {
 			c := cuts[n]
 			c.Most = min(c.Most, stepEntries)
 			entries += min(c.Most, c.of.Len-c.Keep)
 		}
-		r.step(ctx, db, cuts[:n])
+		step(ctx, cuts[0].of.client, cuts[:n])
 		cuts = cuts[n:]
 	}
 }
 
-func (r *Redis) step(ctx context.Context, db int, cuts []*cut) {
-	pipe := r.DB(db).Pipeline()
+func step(ctx context.Context, client *redis.Client, cuts []*cut) {
+	pipe := client.Pipeline()
 	replies := make([]*redis.Cmd, len(cuts))
 	for i, c := range cuts {
 		replies[i] = cutScript.EvalSha(ctx, pipe, []string{c.of.Key}, c.arguments()...)
@@ -56,7 +56,7 @@ func (r *Redis) step(ctx context.Context, db int, cuts []*cut) {
 	_, _ = pipe.Exec(ctx) // each command holds its own error
 	for i, c := range cuts {
 		if redis.HasErrorPrefix(replies[i].Err(), "NOSCRIPT") {
-			replies[i] = cutScript.Run(ctx, r.DB(db), []string{c.of.Key}, c.arguments()...)
+			replies[i] = cutScript.Run(ctx, client, []string{c.of.Key}, c.arguments()...)
 		}
 		switch result, err := replies[i].Int64Slice(); {
 		case err != nil:

@@ -25,6 +25,9 @@ func (r *Redis) Look(db int, lookups ...*Lookup) {
 	g, joined := gs.open[db]
 	if !joined {
 		g = &gathering{done: make(chan struct{})}
+		if gs.open == nil {
+			gs.open = map[int]*gathering{}
+		}
 		gs.open[db] = g
 	}
 	g.lookups = append(g.lookups, lookups...)

@@ -3,6 +3,8 @@ package streams
 import (
 	"hash/maphash"
 	"sync/atomic"
+
+	"streamguard/rules"
 )
 
 // An index knows which keys may hold governed streams, so that commands on all the other
@@ -79,13 +81,15 @@ func (k *Keeper) BeginPass() (end func(allMet bool)) {
 }
 
 // Distrust makes writes and guards look up afresh. It is for when groups may have come
-// unseen: after a sweep that failed, or databases that were swapped.
+// unseen: after a failover, a sweep that failed, or databases that were swapped.
+// Only what holds a stream back from a cut is kept.
 func (k *Keeper) Distrust() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.index.complete.Store(false)
 	k.index.next = nil
 	for _, s := range k.streams {
+		s.marks, s.wish = nil, rules.Wish{}
 		s.revoke()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -28,12 +29,12 @@ const (
 // A Keeper holds streams to their rules: it admits writes, trims after them, and
 // remembers what look-ups found.
 type Keeper struct {
-	redis     *Redis
-	audit     *audit.Log
-	rules     atomic.Pointer[rules.Set]
-	connected atomic.Bool
-	warn      *rate.Limiter
-	index     index
+	redis    *Redis
+	audit    *audit.Log
+	rules    atomic.Pointer[rules.Set]
+	warn     *rate.Limiter
+	renewals *rate.Limiter
+	index    index
 
 	mu      sync.Mutex
 	streams map[name]*stream
@@ -89,7 +90,7 @@ type queue struct {
 // NewKeeper returns a keeper whose rules come into force now.
 func NewKeeper(redis *Redis, log *audit.Log, set rules.Set) *Keeper {
 	k := &Keeper{
-		redis: redis, audit: log, warn: rate.NewLimiter(1, 50),
+		redis: redis, audit: log, warn: rate.NewLimiter(1, 50), renewals: rate.NewLimiter(mostRenewals, mostRenewals),
 		streams: map[name]*stream{},
 		now:     queue{wake: make(chan struct{}, 1)},
 		soon:    queue{wake: make(chan struct{}, 1)},
@@ -107,7 +108,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	workers.Go(func() { k.work(ctx, &k.now, 0) })
 	workers.Go(func() { k.work(ctx, &k.soon, trimDelay) })
 	if k.redis.Mode == Full {
-		workers.Go(func() { k.watch(ctx) })
+		workers.Go(func() { k.redis.Watch(ctx, k.Distrust) })
 	}
 	workers.Wait()
 }
@@ -200,7 +201,7 @@ func (k *Keeper) await(s *stream, done <-chan struct{}, pause func()) (ok bool) 
 		select {
 		case <-done:
 			ok = true
-		case <-time.After(Timeout / 2):
+		case <-time.After(upstream.Timeout / 2):
 		}
 	})
 	return ok

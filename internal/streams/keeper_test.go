@@ -11,6 +11,7 @@ import (
 
 	"streamguard/internal/config"
 	"streamguard/internal/redistest"
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -33,7 +34,7 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
 	server := redistest.Start(t)
 	require.NoError(t, redistest.Fill(server.Client, "s", 20_000, func(i int) string { return fmt.Sprint(i) }))
-	r := Connect(config.Upstream{Address: config.Address{Network: "tcp", Addr: server.Addr}})
+	r := connect(t, server)
 	defer r.Close()
 
 	var marks []mark
@@ -70,11 +71,19 @@ func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
 func TestLookUpsUnderDifferentRulesShareNothing(t *testing.T) {
 	server := redistest.Start(t)
 	require.NoError(t, server.XGroupCreateMkStream(t.Context(), "s", "g", "0").Err())
-	r := Connect(config.Upstream{Address: config.Address{Network: "tcp", Addr: server.Addr}})
+	r := connect(t, server)
 	defer r.Close()
 
 	beforeReload, afterReload := NewLookup("s", &rules.Rule{DropUnacked: true}), NewLookup("s", &rules.Rule{})
 	r.Look(0, beforeReload, afterReload)
 	require.NoError(t, afterReload.Err)
 	assert.Len(t, afterReload.Groups, 1)
+}
+
+func connect(t *testing.T, server *redistest.Server) *Redis {
+	c := config.Default()
+	require.NoError(t, c.Override("upstream", server.URL()))
+	u, err := upstream.New(c)
+	require.NoError(t, err)
+	return &Redis{Upstream: u}
 }

@@ -12,6 +12,10 @@ const (
 	// A lease shorter than shortLease is renewed only for a producer that writes one entry
 	// at a time. For any other, the look-ups would cost more than guarded trims.
 	shortLease = 100
+	// A lease older than leaseTime is renewed before it is used, so that a group made around
+	// this proxy is soon seen. Past mostRenewals a second, that is left to the sweeper.
+	leaseTime    = time.Second
+	mostRenewals = 1000
 	// restFor is how long a stream goes without a lease after its writes outran one.
 	restFor = 500 * time.Millisecond
 )

@@ -30,6 +30,7 @@ type Lookup struct {
 	// Err, once set, means that nothing in Stream may be relied on. Its functions can set it.
 	Err error
 
+	client  *redis.Client
 	marks   []mark // see walker
 	skipped bool   // a walk has relied on them
 	*asked
@@ -60,21 +61,24 @@ func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 		}
 		return
 	}
-	client := r.DB(db)
-	for all := range slices.Chunk(all, batch) {
-		pipe := client.Pipeline()
-		for _, l := range all {
-			l.DB, l.asked = db, &asked{}
-			l.Walk, l.CountFrom, l.HeadSize = l.walker(ctx, client, pages), l.counter(ctx, client), l.sizer(ctx, client)
-			l.From, l.PendingFrom = l.finder(ctx, client), l.pendingFinder(ctx, client)
-			if l.Unlikely {
-				l.kind = pipe.Type(ctx, l.Key)
+	byNode := map[*redis.Client][]*Lookup{}
+	for _, l := range all {
+		l.DB, l.asked, l.client = db, &asked{}, r.For(db, l.Key)
+		l.Walk, l.CountFrom, l.HeadSize = l.walker(ctx, pages), l.counter(ctx), l.sizer(ctx)
+		l.From, l.PendingFrom = l.finder(ctx), l.pendingFinder(ctx)
+		byNode[l.client] = append(byNode[l.client], l)
+	}
+	for client, all := range byNode {
+		for all := range slices.Chunk(all, batch) {
+			pipe := client.Pipeline()
+			for _, l := range all {
+				if l.Unlikely {
+					l.kind = pipe.Type(ctx, l.Key)
+				}
 			}
+			_, _ = pipe.Exec(ctx) // each command holds its own error
+			r.lookAtStreams(ctx, pipe, slices.DeleteFunc(all, func(l *Lookup) bool { return l.Unlikely && !l.readKind() }))
 		}
-		_, _ = pipe.Exec(ctx) // each command holds its own error
-		r.lookAtStreams(ctx, pipe, slices.DeleteFunc(slices.Clone(all), func(l *Lookup) bool {
-			return l.Unlikely && !l.readKind()
-		}))
 	}
 }
 
@@ -246,9 +250,9 @@ func (l *Lookup) readGroups() {
 }
 
 // finder returns l's rules.Stream.From.
-func (l *Lookup) finder(ctx context.Context, client *redis.Client) func(rules.ID) (rules.ID, bool) {
+func (l *Lookup) finder(ctx context.Context) func(rules.ID) (rules.ID, bool) {
 	return func(from rules.ID) (id rules.ID, found bool) {
-		entries, err := client.XRangeN(ctx, l.Key, from.String(), "+", 1).Result()
+		entries, err := l.client.XRangeN(ctx, l.Key, from.String(), "+", 1).Result()
 		if l.fail(err); len(entries) == 0 {
 			return id, false
 		}
@@ -257,8 +261,8 @@ func (l *Lookup) finder(ctx context.Context, client *redis.Client) func(rules.ID
 }
 
 // pendingFinder returns l's rules.Stream.PendingFrom.
-func (l *Lookup) pendingFinder(ctx context.Context, client *redis.Client) func(string, string, rules.ID) (rules.ID, bool) {
+func (l *Lookup) pendingFinder(ctx context.Context) func(string, string, rules.ID) (rules.ID, bool) {
 	return func(group, consumer string, from rules.ID) (rules.ID, bool) {
-		return l.readPending(group, l.askPending(ctx, client, group, consumer, from))
+		return l.readPending(group, l.askPending(ctx, l.client, group, consumer, from))
 	}
 }

@@ -21,10 +21,7 @@ var skipSource string
 var skipScript = redis.NewScript(idsSource + skipSource)
 
 // A Target is a stream that an operator has named.
-type Target struct {
-	*Lookup
-	redis *Redis
-}
+type Target struct{ *Lookup }
 
 // Target looks up the stream at key, with all its groups.
 func (r *Redis) Target(ctx context.Context, db int, key string) (*Target, error) {
@@ -32,16 +29,15 @@ func (r *Redis) Target(ctx context.Context, db int, key string) (*Target, error)
 	if l.Err == nil && !l.Exists {
 		return nil, fmt.Errorf("there is no stream %s in database %d; choose another with --db", rules.Quote(key), db)
 	}
-	return &Target{l, r}, l.Err
+	return &Target{l}, l.Err
 }
 
 // Clear counts the IDs older than before that are pending in a group, and with apply
 // acknowledges them.
 func (t *Target) Clear(ctx context.Context, group string, before rules.ID, apply bool) (n int64, err error) {
-	client := t.redis.DB(t.DB)
 	page := &redis.XPendingExtArgs{Stream: t.Key, Group: group, Start: "-", End: "(" + before.String(), Count: longestPage}
 	for before != (rules.ID{}) {
-		pending, err := client.XPendingExt(ctx, page).Result()
+		pending, err := t.client.XPendingExt(ctx, page).Result()
 		if err != nil || len(pending) == 0 {
 			return n, err
 		}
@@ -50,7 +46,7 @@ func (t *Target) Clear(ctx context.Context, group string, before rules.ID, apply
 			ids[i] = entry.ID
 		}
 		if apply {
-			if err := client.XAck(ctx, t.Key, group, ids...).Err(); err != nil {
+			if err := t.client.XAck(ctx, t.Key, group, ids...).Err(); err != nil {
 				return n, err
 			}
 		}
@@ -66,13 +62,13 @@ func (t *Target) Skip(ctx context.Context, g *rules.Group, before rules.ID, appl
 	if t.Err != nil || older == read || !apply {
 		return older - read, t.Err
 	}
-	return older - read, skipScript.Run(ctx, t.redis.DB(t.DB), []string{t.Key}, g.Name, last.String()).Err()
+	return older - read, skipScript.Run(ctx, t.client, []string{t.Key}, g.Name, last.String()).Err()
 }
 
 // Bound returns before, or the ID after the stream's last if that is older, so that what
 // is added from now on is left alone.
 func (t *Target) Bound(ctx context.Context, before rules.ID) (rules.ID, error) {
-	info, err := t.redis.DB(t.DB).XInfoStream(ctx, t.Key).Result()
+	info, err := t.client.XInfoStream(ctx, t.Key).Result()
 	if err != nil {
 		return before, err
 	}
@@ -90,7 +86,7 @@ func (t *Target) Purge(ctx context.Context, before rules.ID, most int64, apply b
 	}
 	for more := true; more && t.Err == nil; {
 		c := &cut{Cut: rules.Cut{Before: before, Most: most, Loss: true}, of: t.Lookup}
-		t.redis.makeCuts(ctx, t.DB, []*cut{c})
+		makeCuts(ctx, []*cut{c})
 		n, more = n+c.removed, c.more
 	}
 	return n, t.Err
@@ -99,9 +95,8 @@ func (t *Target) Purge(ctx context.Context, before rules.ID, most int64, apply b
 // PurgeIDs counts those of ids that are entries and that are pending, and with apply
 // removes them from the stream and from every group.
 func (t *Target) PurgeIDs(ctx context.Context, ids []rules.ID, apply bool) (entries, pending int64, err error) {
-	client := t.redis.DB(t.DB)
 	for ids := range slices.Chunk(ids, batch) {
-		pipe := client.Pipeline() // not MULTI, which Redis refuses when it is out of memory
+		pipe := t.client.Pipeline() // not MULTI, which Redis refuses when it is out of memory
 		var found []*redis.XMessageSliceCmd
 		var held []*redis.XPendingExtCmd
 		for _, id := range ids {

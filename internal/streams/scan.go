@@ -2,14 +2,15 @@ package streams
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -18,54 +19,73 @@ const scanCount = 500
 
 var keyspaceLine = regexp.MustCompile(`(?m)^db(\d+):`)
 
-// Databases returns the databases that hold keys and have a rule in set.
-func (r *Redis) Databases(ctx context.Context, set rules.Set) (dbs []int, err error) {
+// A Database is one database of one node.
+type Database struct {
+	Node *upstream.Node
+	DB   int
+}
+
+// Databases returns those that hold keys and have a rule in set, at one node or (nil) at every
+// primary. A node that fails does not keep the others' from being returned.
+func (r *Redis) Databases(ctx context.Context, set rules.Set, at *upstream.Node) (all []Database, err error) {
 	if r.Mode == Offline {
 		return nil, nil
 	}
-	info, err := r.DB(0).Info(ctx, "keyspace").Result()
+	nodes := []*upstream.Node{at}
+	if at == nil {
+		layout, err := r.Locate(ctx)
+		if nodes = layout.Primaries; err != nil {
+			return nil, fmt.Errorf("cannot list Redis's databases: %w", err)
+		}
+	}
+	for _, node := range nodes {
+		dbs, failure := r.databasesAt(ctx, node)
+		for _, db := range dbs {
+			if set.InDB(db) {
+				all = append(all, Database{node, db})
+			}
+		}
+		err = errors.Join(err, failure)
+	}
+	return all, err
+}
+
+func (r *Redis) databasesAt(ctx context.Context, node *upstream.Node) (dbs []int, err error) {
+	info, err := node.DB(0).Info(ctx, "keyspace").Result()
 	if r.Mode == ReadOnly && redis.IsPermissionError(err) {
-		return r.tryDatabases(ctx, set), nil
+		// Take those that can be read, up to the first that cannot.
+		const most = 256
+		for exists := true; exists && len(dbs) < most; exists, _ = node.HasDB(ctx, len(dbs)) {
+			dbs = append(dbs, len(dbs))
+		}
+		return dbs, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot list Redis's databases: %w", err)
+		return nil, fmt.Errorf("cannot list the databases at %s: %w", node, err)
 	}
 	for _, match := range keyspaceLine.FindAllStringSubmatch(info, -1) {
-		if db, err := strconv.Atoi(match[1]); err == nil && set.InDB(db) {
+		if db, err := strconv.Atoi(match[1]); err == nil {
 			dbs = append(dbs, db)
 		}
 	}
 	return dbs, nil
 }
 
-// tryDatabases returns the databases that can be read, from 0 up to the first that cannot.
-func (r *Redis) tryDatabases(ctx context.Context, set rules.Set) []int {
-	const most = 256
-	dbs := []int{0}
-	for db := 1; db < most; db++ {
-		if exists, _ := r.HasDB(ctx, db); !exists {
-			break
-		}
-		dbs = append(dbs, db)
-	}
-	return slices.DeleteFunc(dbs, func(db int) bool { return !set.InDB(db) })
-}
-
-// EachStream hands page the keys of all streams, in those of Databases that are among only
-// (nil for all), until it returns false. pace, if set, is told how long each step took.
-func (r *Redis) EachStream(ctx context.Context, set rules.Set, only []int, pace func(time.Duration), page func(db int, keys []string) bool) error {
-	dbs, err := r.Databases(ctx, set)
-	for _, db := range dbs {
-		for cursor, more := uint64(0), only == nil || slices.Contains(only, db); more; more = cursor != 0 {
-			var keys []string
+// EachStream hands page the keys of all streams in dbs, until it returns false. pace, if
+// set, is told how long each step took. A database that fails does not stop the others.
+func EachStream(ctx context.Context, dbs []Database, pace func(time.Duration), page func(db int, keys []string) bool) (err error) {
+	for _, d := range dbs {
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			start := time.Now()
-			if keys, cursor, err = r.DB(db).ScanType(ctx, cursor, "", scanCount, "stream").Result(); err != nil {
-				return fmt.Errorf("cannot find the streams in database %d: %w", db, err)
+			keys, next, failure := d.Node.DB(d.DB).ScanType(ctx, cursor, "", scanCount, "stream").Result()
+			if cursor = next; failure != nil {
+				err = errors.Join(err, fmt.Errorf("cannot find the streams in database %d at %s: %w", d.DB, d.Node, failure))
+				break
 			}
 			if pace != nil {
 				pace(time.Since(start))
 			}
-			if len(keys) > 0 && !page(db, keys) {
-				return nil
+			if len(keys) > 0 && !page(d.DB, keys) {
+				return err
 			}
 		}
 	}

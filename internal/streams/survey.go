@@ -58,7 +58,7 @@ func (l *Lookup) Progress() []GroupStatus {
 
 // Eviction returns Redis's maxmemory-policy, or "" if it cannot evict.
 func (r *Redis) Eviction(ctx context.Context) (string, error) {
-	info := r.DB(0).InfoMap(ctx, "memory")
+	info := r.Entry().DB(0).InfoMap(ctx, "memory")
 	if policy := info.Item("Memory", "maxmemory_policy"); policy != "noeviction" {
 		return policy, info.Err()
 	}

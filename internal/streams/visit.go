@@ -109,7 +109,7 @@ func (k *Keeper) visit(ctx context.Context, db int, visits []*visit, action audi
 		}
 		cuts = append(cuts, v.cuts...)
 	}
-	k.redis.makeCuts(ctx, db, cuts)
+	makeCuts(ctx, cuts)
 	for _, v := range visits {
 		for _, c := range v.cuts {
 			v.removed, v.more = v.removed+c.removed, v.more || c.more
@@ -141,7 +141,7 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 	if v.Err == nil {
 		v.plan = v.Rule.Plan(&v.Stream, history, wish, v.Now.Add(-time.Since(loaded)))
 	}
-	if v.Err == nil && v.plan.Harsh() && !v.plan.Discount(v.drift(ctx, k.redis.DB(s.db))) {
+	if v.Err == nil && v.plan.Harsh() && !v.plan.Discount(v.drift(ctx)) {
 		v.marks = nil
 		v.fail(errUnfinished)
 	}

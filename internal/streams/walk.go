@@ -36,7 +36,7 @@ type mark struct {
 }
 
 // walker returns l's rules.Stream.Walk.
-func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) func(rules.ID, int64) (int64, rules.ID) {
+func (l *Lookup) walker(ctx context.Context, pages int) func(rules.ID, int64) (int64, rules.ID) {
 	page := int64(firstPage)
 	return func(before rules.ID, most int64) (n int64, last rules.ID) {
 		start, end := "-", "("+before.String()
@@ -54,7 +54,7 @@ func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 				break
 			}
 			want := min(page, most-n)
-			entries, err := client.XRangeN(ctx, l.Key, start, end, want).Result()
+			entries, err := l.client.XRangeN(ctx, l.Key, start, end, want).Result()
 			l.fail(err)
 			for _, entry := range entries {
 				n, last = n+1, l.id(entry.ID)
@@ -80,11 +80,11 @@ func (l *Lookup) walker(ctx context.Context, client *redis.Client, pages int) fu
 
 // drift returns by how many entries a walk may have overcounted: it walks the whole stream,
 // and compares with its length.
-func (l *Lookup) drift(ctx context.Context, client *redis.Client) int64 {
+func (l *Lookup) drift(ctx context.Context) int64 {
 	if !l.skipped {
 		return 0
 	}
-	pipe := client.Pipeline()
+	pipe := l.client.Pipeline()
 	newest, length := pipe.XRevRangeN(ctx, l.Key, "+", "-", 1), pipe.XLen(ctx, l.Key)
 	_, err := pipe.Exec(ctx)
 	if l.fail(err); len(newest.Val()) == 0 {
@@ -95,10 +95,10 @@ func (l *Lookup) drift(ctx context.Context, client *redis.Client) int64 {
 }
 
 // counter returns l's rules.Stream.CountFrom.
-func (l *Lookup) counter(ctx context.Context, client *redis.Client) func(rules.ID, int64) int64 {
+func (l *Lookup) counter(ctx context.Context) func(rules.ID, int64) int64 {
 	return func(from rules.ID, most int64) (n int64) {
 		for page := int64(firstPage); n < most; {
-			entries, err := client.XRangeN(ctx, l.Key, from.String(), "+", min(page, most-n)).Result()
+			entries, err := l.client.XRangeN(ctx, l.Key, from.String(), "+", min(page, most-n)).Result()
 			if l.fail(err); len(entries) == 0 {
 				break
 			}
@@ -128,9 +128,9 @@ func (l *Lookup) anchor(id rules.ID, n int64) bool {
 }
 
 // sizer returns l's rules.Stream.HeadSize.
-func (l *Lookup) sizer(ctx context.Context, client *redis.Client) func() int64 {
+func (l *Lookup) sizer(ctx context.Context) func() int64 {
 	return func() int64 {
-		entries, err := client.XRangeN(ctx, l.Key, "-", "+", firstPage).Result()
+		entries, err := l.client.XRangeN(ctx, l.Key, "-", "+", firstPage).Result()
 		l.fail(err)
 		total := int64(0)
 		for _, entry := range entries {

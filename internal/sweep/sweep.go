@@ -77,19 +77,27 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 		return true
 	}
 	if s.Keys != nil {
-		dbs, err := s.Redis.Databases(ctx, set)
-		for _, db := range dbs {
-			page(db, s.Keys)
+		dbs, err := s.Redis.Databases(ctx, set, nil)
+		swept := map[int]bool{} // in a Cluster, each node has the database
+		for _, d := range dbs {
+			if !swept[d.DB] {
+				swept[d.DB] = page(d.DB, s.Keys)
+			}
 		}
 		return errors.Join(err, ctx.Err())
 	}
 
+	before, steadyBefore := s.Redis.Placement(ctx)
 	end := s.Keeper.BeginPass()
-	if err := errors.Join(s.Redis.EachStream(ctx, set, nil, pace, page), ctx.Err()); err != nil {
+	dbs, err := s.Redis.Databases(ctx, set, nil)
+	if err = errors.Join(err, streams.EachStream(ctx, dbs, pace, page), ctx.Err()); err != nil {
 		s.Keeper.Distrust()
 		return err
 	}
-	end(allMet)
+	// A stream that moved between nodes may have been missed.
+	if after, steady := s.Redis.Placement(ctx); steady && steadyBefore && after == before {
+		end(allMet)
+	}
 	return nil
 }
 

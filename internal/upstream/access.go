@@ -1,4 +1,4 @@
-package streams
+package upstream
 
 import (
 	"context"
@@ -8,17 +8,19 @@ import (
 	"time"
 )
 
+// This file asks a node what it would say to a client.
+
 // lockedFor is how long it is taken as known that the default user has a password.
 const lockedFor = 10 * time.Second
 
 // TurnsAway reports whether Redis's protected mode would deny a client that came straight
 // from the address. open says that Redis let the client in without a password, and hidden
 // that it sees the proxy as local, and so could not apply the mode itself.
-func (r *Redis) TurnsAway(ctx context.Context, client netip.Addr, open, hidden bool) bool {
-	if !open && !r.disabledWithoutPassword(ctx) {
+func (n *Node) TurnsAway(ctx context.Context, client netip.Addr, open, hidden bool) bool {
+	if !open && !n.disabledWithoutPassword(ctx) {
 		return false
 	}
-	pipe := r.DB(0).Pipeline()
+	pipe := n.DB(0).Pipeline()
 	mode, bind, info := pipe.ConfigGet(ctx, "protected-mode"), pipe.ConfigGet(ctx, "bind"), pipe.InfoMap(ctx, "server")
 	var major, minor int
 	if _, err := pipe.Exec(ctx); err != nil {
@@ -38,20 +40,34 @@ func (r *Redis) TurnsAway(ctx context.Context, client netip.Addr, open, hidden b
 
 // disabledWithoutPassword reports whether the default user is "off nopass", which asks
 // clients to log in but still counts as unprotected.
-func (r *Redis) disabledWithoutPassword(ctx context.Context) bool {
-	r.mu.Lock()
-	locked := time.Now().Before(r.lockedUntil)
-	r.mu.Unlock()
+func (n *Node) disabledWithoutPassword(ctx context.Context) bool {
+	n.mu.Lock()
+	locked := time.Now().Before(n.lockedUntil)
+	n.mu.Unlock()
 	if locked {
 		return false
 	}
-	for _, user := range r.DB(0).ACLList(ctx).Val() {
+	for _, user := range n.DB(0).ACLList(ctx).Val() {
 		if strings.HasPrefix(user, "user default ") && strings.Contains(user, " nopass ") {
 			return true
 		}
 	}
-	r.mu.Lock()
-	r.lockedUntil = time.Now().Add(lockedFor)
-	r.mu.Unlock()
+	n.mu.Lock()
+	n.lockedUntil = time.Now().Add(lockedFor)
+	n.mu.Unlock()
 	return false
+}
+
+// Denies returns the error that user's ACL has for a command, or "". Before Redis 7, or if
+// the proxy's own user may not ask, the answer is not known.
+func (n *Node) Denies(ctx context.Context, user string, command [][]byte) (denial string, known bool) {
+	args := make([]any, len(command))
+	for i, word := range command {
+		args[i] = word
+	}
+	answer, err := n.DB(0).ACLDryRun(ctx, user, args...).Result()
+	if err != nil || answer == "OK" {
+		return "", err == nil
+	}
+	return "NOPERM " + answer, true
 }

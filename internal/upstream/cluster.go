@@ -1,0 +1,218 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sigurn/crc16"
+)
+
+const (
+	slots = 16384
+	// forgetAfter is how long a node stays a member after it was last listed. Views differ
+	// while news of a node spreads.
+	forgetAfter = time.Minute
+)
+
+var slotTable = crc16.MakeTable(crc16.CRC16_XMODEM)
+
+// Slot returns a key's Cluster slot.
+func Slot(key string) uint16 {
+	_, afterBrace, _ := strings.Cut(key, "{")
+	if end := strings.IndexByte(afterBrace, '}'); end > 0 {
+		key = afterBrace[:end]
+	}
+	return crc16.Checksum([]byte(key), slotTable) % slots
+}
+
+// A Member is a node of a Cluster.
+type Member struct {
+	*Node
+	ID string
+}
+
+// A listing is a line of CLUSTER NODES.
+type listing struct {
+	id, addr, hostname string
+	myself, migrating  bool
+	ranges             [][2]int
+}
+
+// list returns a node's view of the members that can be reached.
+func list(ctx context.Context, from *Node) (all []listing, err error) {
+	text, err := from.DB(0).ClusterNodes(ctx).Result()
+	for line := range strings.Lines(text) {
+		fields := strings.Fields(line)
+		if len(fields) < 8 || strings.Contains(fields[2], "handshake") || strings.Contains(fields[2], "noaddr") {
+			continue
+		}
+		endpoint, rest, _ := strings.Cut(fields[1], "@")
+		host, port := splitEndpoint(endpoint)
+		l := listing{id: fields[0], addr: net.JoinHostPort(cmp.Or(host, from.host()), port), myself: strings.Contains(fields[2], "myself")}
+		if l.myself && from != from.upstream.seed { // a node that has moved can be wrong about its own address
+			l.addr = from.Addr
+		}
+		if names := strings.Split(rest, ","); len(names) > 1 {
+			l.hostname = names[1]
+		}
+		for _, span := range fields[8:] {
+			first, last, _ := strings.Cut(span, "-")
+			low, err1 := strconv.Atoi(first)
+			high, err2 := strconv.Atoi(cmp.Or(last, first))
+			if l.migrating = l.migrating || span[0] == '['; err1 == nil && err2 == nil && high < slots {
+				l.ranges = append(l.ranges, [2]int{low, high})
+			}
+		}
+		all = append(all, l)
+	}
+	return all, err
+}
+
+// splitEndpoint reads host:port as a Cluster writes it, with no brackets around IPv6.
+func splitEndpoint(endpoint string) (host, port string) {
+	colon := strings.LastIndexByte(endpoint, ':')
+	return strings.Trim(endpoint[:max(0, colon)], "[]"), endpoint[colon+1:]
+}
+
+var (
+	errStranger  = errors.New("the node has left the Cluster")
+	errForgotten = errors.New("the Cluster has forgotten this node")
+)
+
+// askCluster makes one node's view the layout.
+func (u *Upstream) askCluster(ctx context.Context, from *Node) error {
+	view, err := list(ctx, from)
+	if err != nil {
+		return fmt.Errorf("CLUSTER NODES: %w", err)
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	old := u.Layout()
+	// A node that was reset has no slots in view, and one that took over an address knows no member.
+	if old.Cluster && (!slices.ContainsFunc(view, func(l listing) bool { return l.ranges != nil }) ||
+		from != u.seed && !slices.ContainsFunc(view, func(l listing) bool { return old.byID(l.id) != nil })) {
+		return errStranger
+	}
+	next := &Layout{Known: true, Cluster: true, owners: new([slots]*Node)}
+	for _, l := range view {
+		n := u.node(l.addr)
+		n.name.Store(&l.hostname)
+		n.listed, next.Members = time.Now(), append(next.Members, Member{n, l.id})
+		for _, span := range l.ranges {
+			for slot := span[0]; slot <= span[1]; slot++ {
+				next.owners[slot] = n
+			}
+		}
+	}
+	for addr, n := range u.nodes {
+		if time.Since(n.listed) > forgetAfter {
+			n.retire(errForgotten)
+			delete(u.nodes, addr)
+		}
+	}
+	for _, m := range old.Members {
+		if m.Life.Err() == nil && !slices.ContainsFunc(next.Members, func(listed Member) bool { return listed.Node == m.Node || listed.ID == m.ID }) {
+			next.Members = append(next.Members, m)
+		}
+	}
+	slices.SortFunc(next.Members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.ID, b.ID)) })
+	for _, n := range slices.Compact(slices.Clone(next.owners[:])) {
+		if n != nil && !slices.Contains(next.Primaries, n) {
+			next.Primaries = append(next.Primaries, n)
+		}
+	}
+	if next.Primaries == nil { // it is still being set up
+		next.Primaries = []*Node{from}
+	}
+	if !old.Cluster || *old.owners != *next.owners || !slices.Equal(old.Members, next.Members) {
+		u.replace(next)
+	}
+	return nil
+}
+
+// refreshCluster asks members at random, those that are up first, until one answers. The
+// configured address comes last: its name may lead to nodes that no member knows yet.
+func (u *Upstream) refreshCluster(ctx context.Context) {
+	members := slices.Clone(u.Layout().Members)
+	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
+	for _, up := range []bool{true, false} {
+		for _, m := range members {
+			if m.Up() == up && u.askCluster(ctx, m.Node) == nil {
+				return
+			}
+		}
+	}
+	_ = u.identify(ctx) // look-ups report that Redis is away
+}
+
+func (l *Layout) byID(id string) *Node {
+	if i := slices.IndexFunc(l.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
+		return l.Members[i].Node
+	}
+	return nil
+}
+
+// Find returns the member at an endpoint that the node from has named in a redirection, or nil.
+func (u *Upstream) Find(ctx context.Context, from *Node, endpoint string) *Node {
+	host, port := splitEndpoint(endpoint)
+	return u.find(ctx, from, func(l *Layout) *Node {
+		for _, m := range l.Members {
+			// Where Redis leaves the host out, the port alone tells nodes apart.
+			if strings.HasSuffix(m.Addr, ":"+port) && slices.Contains([]string{"", "?", m.host(), *m.name.Load()}, host) {
+				return m.Node
+			}
+		}
+		return nil
+	})
+}
+
+// FindID returns the member with an ID that the node from has named, or nil.
+func (u *Upstream) FindID(ctx context.Context, from *Node, id string) *Node {
+	return u.find(ctx, from, func(l *Layout) *Node { return l.byID(id) })
+}
+
+// find takes members only from the proxy's own questions, since a script can forge any reply.
+func (u *Upstream) find(ctx context.Context, from *Node, in func(*Layout) *Node) *Node {
+	if n := in(u.Layout()); n != nil {
+		return n
+	}
+	_ = u.askCluster(ctx, from) // if it fails, nothing is found
+	return in(u.Layout())
+}
+
+// Placement returns a text that changes when slots change hands. It is not steady while keys
+// may be on their way between nodes, where a scan of one node after another can miss them.
+func (u *Upstream) Placement(ctx context.Context) (placement string, steady bool) {
+	layout, err := u.Locate(ctx)
+	if !layout.Cluster {
+		return "", err == nil
+	}
+	owned, assigned := 0, 0
+	for _, n := range layout.Primaries {
+		view, err := list(ctx, n)
+		if assigned = 0; err != nil {
+			return "", false
+		}
+		for _, l := range view {
+			for _, span := range l.ranges {
+				if assigned += span[1] - span[0] + 1; l.myself {
+					owned += span[1] - span[0] + 1
+				}
+			}
+			if l.migrating {
+				return "", false
+			} else if l.myself {
+				placement += fmt.Sprint(l.id, l.ranges)
+			}
+		}
+	}
+	return placement, owned == assigned
+}

@@ -1,0 +1,151 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"streamguard/internal/config"
+)
+
+// A Node is one server.
+type Node struct {
+	config.Address
+	upstream *Upstream
+	login    config.Login
+	// Life ends when nothing more may be sent to the node.
+	Life context.Context
+	end  context.CancelCauseFunc
+
+	name    atomic.Pointer[string]   // the hostname that it announces in a Cluster
+	held    atomic.Pointer[net.Conn] // see hold
+	stalled atomic.Bool              // a command has timed out, and no PING has been answered since
+	listed  time.Time                // when the Cluster last named it; guarded by the upstream's mutex
+
+	mu          sync.Mutex
+	clients     map[int]*redis.Client
+	lockedUntil time.Time // see TurnsAway
+}
+
+func (u *Upstream) newNode(at config.Address, login config.Login) *Node {
+	n := &Node{Address: at, upstream: u, login: login, clients: map[int]*redis.Client{}}
+	n.name.Store(new(string))
+	n.Life, n.end = context.WithCancelCause(context.Background())
+	return n
+}
+
+func (n *Node) retire(why error) {
+	n.end(why)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.clients {
+		_ = c.Close() // nothing is waiting to be written
+	}
+}
+
+func (n *Node) host() string {
+	if n.Network == "unix" {
+		return "127.0.0.1"
+	}
+	host, _, _ := net.SplitHostPort(n.Addr)
+	return host
+}
+
+// Dial opens a connection, which Secure must follow.
+func (n *Node) Dial(ctx context.Context) (net.Conn, error) {
+	if err := context.Cause(n.Life); err != nil {
+		return nil, err
+	}
+	return (&net.Dialer{Timeout: Timeout}).DialContext(ctx, n.Network, n.Addr)
+}
+
+// Secure starts TLS on conn, and returns nil if the upstream has none. If it fails, conn is closed.
+func (n *Node) Secure(ctx context.Context, conn net.Conn) (*tls.Conn, error) {
+	c := n.upstream.tls.Load()
+	if c == nil {
+		return nil, nil
+	}
+	c = c.Clone()
+	c.ServerName = cmp.Or(c.ServerName, *n.name.Load(), n.host())
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	secure := tls.Client(conn, c)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+// ShowsCertificate reports whether Secure may present the proxy's own.
+func (n *Node) ShowsCertificate() bool {
+	c := n.upstream.tls.Load()
+	return c != nil && len(c.Certificates) > 0
+}
+
+func (n *Node) connect(ctx context.Context, _, _ string) (net.Conn, error) {
+	conn, err := n.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	switch secure, err := n.Secure(ctx, conn); {
+	case err != nil:
+		return nil, err
+	case secure != nil:
+		return secure, nil
+	}
+	return conn, nil
+}
+
+// DB returns the proxy's own client for one of the node's databases.
+func (n *Node) DB(db int) *redis.Client {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.clients[db] == nil {
+		if n.clients[db] = n.newClient(db); n.Life.Err() != nil {
+			_ = n.clients[db].Close()
+		}
+	}
+	return n.clients[db]
+}
+
+func (n *Node) newClient(db int) *redis.Client {
+	c := redis.NewClient(&redis.Options{
+		Network: n.Network, Addr: n.Addr, Dialer: n.connect, DB: db,
+		Username: n.login.User, Password: n.login.Password, AuthEmptyPassword: n.login.User != "",
+		Protocol: 2, DisableIdentity: true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+		// A retried trim would lose its count, and every caller comes back by itself.
+		MaxRetries: -1, DialerRetries: 1, DialerRetryTimeout: time.Millisecond,
+		DialTimeout: Timeout, ReadTimeout: Timeout, PoolSize: 16,
+	})
+	c.AddHook(router{n, db})
+	return c
+}
+
+// HasDB reports whether SELECT db succeeds. Ask before looking in a database that a client
+// has only named, so that no client is kept for one that does not exist.
+func (n *Node) HasDB(ctx context.Context, db int) (bool, error) {
+	n.mu.Lock()
+	c := n.clients[db]
+	n.mu.Unlock()
+	if c == nil {
+		c = n.newClient(db)
+		defer c.Close()
+	}
+	err := c.ScanType(ctx, 0, "", 1, "stream").Err() // a read-only user may lack PING
+	if redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed") {
+		return false, nil
+	}
+	if err == nil {
+		n.DB(db)
+	}
+	return err == nil, err
+}

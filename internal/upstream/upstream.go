@@ -1,0 +1,206 @@
+// Package upstream knows where Redis is: at one address, behind Sentinel, or spread over a
+// Cluster. It opens connections, and routes the proxy's own commands. A client's command goes
+// to the node that the client connected to, and is never routed here.
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"streamguard/internal/config"
+)
+
+// Timeout bounds each exchange that the proxy has with Redis on its own account.
+const Timeout = 2 * time.Second
+
+// An Upstream is the Redis that the config names.
+type Upstream struct {
+	config   config.Upstream
+	tls      atomic.Pointer[tls.Config]
+	layout   atomic.Pointer[Layout]
+	distrust atomic.Pointer[func()] // see Watch
+
+	seed      *Node // at the configured address; nil with Sentinel
+	sentinels []*sentinel
+
+	mu    sync.Mutex // held while the layout is replaced
+	nodes map[string]*Node
+}
+
+// A Layout is what is known of the nodes at one time. It never changes.
+type Layout struct {
+	// Known is false until Redis has said what it is. Till then it is taken to be one server.
+	Known   bool
+	Cluster bool
+	// Primaries are the nodes that hold keys. There is at least one.
+	Primaries []*Node
+	// Members are a Cluster's nodes, by address.
+	Members []Member
+	// Replaced is closed when a newer layout is in force.
+	Replaced chan struct{}
+
+	owners *[slots]*Node
+}
+
+func init() { redis.SetLogger(debugLog{}) }
+
+// debugLog quiets go-redis, whose errors all reach a caller that reports them.
+type debugLog struct{}
+
+func (debugLog) Printf(ctx context.Context, format string, args ...any) {
+	slog.DebugContext(ctx, fmt.Sprintf(format, args...))
+}
+
+// New returns c's upstream. Connections open when they are needed.
+func New(c *config.Config) (*Upstream, error) {
+	u := &Upstream{config: c.Upstream, nodes: map[string]*Node{}}
+	first := u.newNode(c.Upstream.Address, u.login())
+	if c.Upstream.Primary == "" {
+		u.seed = first
+	} else {
+		first.retire(errNoPrimary)
+		for addr := range strings.SplitSeq(c.Upstream.Addr, ",") {
+			u.sentinels = append(u.sentinels, &sentinel{Node: u.newNode(tcp(addr), c.Sentinel)})
+		}
+	}
+	u.layout.Store(&Layout{Primaries: []*Node{first}, Replaced: make(chan struct{})})
+	secure, err := c.TLSForRedis()
+	u.SetTLS(secure)
+	return u, err
+}
+
+func tcp(addr string) config.Address { return config.Address{Network: "tcp", Addr: addr} }
+
+func (u *Upstream) login() config.Login {
+	return config.Login{User: u.config.Username, Password: u.config.Password}
+}
+
+// SetTLS sets the certificates for the connections that open from now on.
+func (u *Upstream) SetTLS(c *tls.Config) { u.tls.Store(c) }
+
+// Layout returns what is known now, without asking.
+func (u *Upstream) Layout() *Layout { return u.layout.Load() }
+
+// Locate is Layout, but first asks if nothing is known.
+func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
+	switch {
+	case u.Layout().Known:
+	case u.seed == nil:
+		err = u.askSentinels(ctx)
+	default:
+		err = u.identify(ctx)
+	}
+	return u.Layout(), err
+}
+
+// identify asks the configured address what it is. HELLO needs no permission.
+func (u *Upstream) identify(ctx context.Context) error {
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
+	err := u.seed.DB(0).Process(ctx, hello)
+	hidden := redis.HasErrorPrefix(err, "unknown command")
+	switch mode := hello.Val()["mode"]; {
+	case mode == "sentinel":
+		return fmt.Errorf(`it is a Sentinel; set upstream = "redis+sentinel://%s/NAME"`, u.seed)
+	case mode == "cluster" || hidden && u.seed.DB(0).ClusterNodes(ctx).Err() == nil:
+		return u.askCluster(ctx, u.seed)
+	case err != nil && !hidden:
+		return err
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.replace(&Layout{Known: true, Primaries: []*Node{u.seed}})
+	return nil
+}
+
+// node returns the one Node at an address. u.mu must be held.
+func (u *Upstream) node(addr string) *Node {
+	if u.nodes[addr] == nil {
+		u.nodes[addr] = u.newNode(tcp(addr), u.login())
+	}
+	return u.nodes[addr]
+}
+
+// replace puts a layout in force. u.mu must be held.
+func (u *Upstream) replace(next *Layout) {
+	old := u.Layout()
+	moved := !slices.Equal(old.Primaries, next.Primaries) || old.Cluster && next.Cluster && *old.owners != *next.owners
+	if moved { // before, so that no write to a new owner leans on the old one's look-up
+		u.doubt()
+	}
+	next.Replaced = make(chan struct{})
+	if u.layout.Store(next); moved { // and after, for the look-ups that were under way
+		u.doubt()
+	}
+	close(old.Replaced)
+}
+
+func (u *Upstream) doubt() {
+	if distrust := u.distrust.Load(); distrust != nil {
+		(*distrust)()
+	}
+}
+
+// Entry returns the node for a client that has asked for none in particular.
+func (u *Upstream) Entry() *Node {
+	all := u.Layout().Primaries
+	return all[max(0, slices.IndexFunc(all, (*Node).Up))]
+}
+
+// For returns the proxy's own client for a key. It follows a key that has moved.
+func (u *Upstream) For(db int, key string) *redis.Client {
+	if l := u.Layout(); l.Cluster {
+		if owner := l.owners[Slot(key)]; owner != nil {
+			return owner.DB(db)
+		}
+	}
+	return u.Entry().DB(db)
+}
+
+// ErrLogin means that Redis is up but rejects the proxy's own credentials.
+var ErrLogin = errors.New("Redis rejects streamguard's own login")
+
+// Ping returns an error unless Redis is serving the proxy.
+func (u *Upstream) Ping(ctx context.Context) error {
+	_, err := u.Locate(ctx)
+	if err == nil {
+		err = u.Entry().DB(0).Ping(ctx).Err()
+	}
+	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
+	case err == nil || errors.Is(err, ErrLogin):
+		return err
+	case rejected(err):
+		return fmt.Errorf(`%w (%w); put USER:PASSWORD@ before the host in upstream, or give the password in STREAMGUARD_PASSWORD or password_file`, ErrLogin, err)
+	case redis.IsPermissionError(err):
+		return fmt.Errorf("%w (%w); give the user in upstream the permissions in docs/deployment.md", ErrLogin, err)
+	case untrusted:
+		return fmt.Errorf("cannot trust Redis at %s: %w; set upstream_ca to its CA's certificate, or upstream_name to the name in its own", u.config, err)
+	}
+	return fmt.Errorf("cannot reach Redis at %s: %w", u.config, err)
+}
+
+func rejected(err error) bool { return redis.IsAuthError(err) || redis.HasErrorPrefix(err, "AUTH") }
+
+// Close ends all connections.
+func (u *Upstream) Close() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, n := range u.nodes {
+		n.retire(redis.ErrClosed)
+	}
+	for _, s := range u.sentinels {
+		s.retire(redis.ErrClosed)
+	}
+	if u.seed != nil {
+		u.seed.retire(redis.ErrClosed)
+	}
+}

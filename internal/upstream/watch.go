@@ -1,0 +1,132 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"streamguard/internal/resp"
+)
+
+// KeepAliveEvery is under Redis's shortest idle timeout.
+const KeepAliveEvery = 500 * time.Millisecond
+
+// KeepAlive is an empty request. Redis does not answer it, but counts it as activity.
+var KeepAlive = []byte("\r\n")
+
+// Watch keeps the layout true until ctx ends. It calls distrust whenever a primary goes, comes
+// back or gives up keys: what serves them next may be an older snapshot, with groups that no
+// look-up has seen.
+func (u *Upstream) Watch(ctx context.Context, distrust func()) {
+	u.distrust.Store(&distrust)
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, s := range u.sentinels {
+		running.Go(func() { u.follow(ctx, s) })
+	}
+	running.Go(func() {
+		for u.seed != nil && pause(ctx, KeepAliveEvery) {
+			if l := u.Layout(); l.Cluster {
+				u.refreshCluster(ctx)
+			} else {
+				_, _ = u.Locate(ctx) // Ping reports why not
+			}
+		}
+	})
+
+	holding := map[*Node]context.CancelFunc{}
+	for ctx.Err() == nil {
+		l := u.Layout()
+		for n, stop := range holding {
+			if !slices.Contains(l.Primaries, n) {
+				stop()
+				delete(holding, n)
+			}
+		}
+		for _, n := range l.Primaries {
+			if holding[n] == nil {
+				ctx, stop := context.WithCancel(ctx)
+				holding[n] = stop
+				running.Go(func() { n.watch(ctx) })
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-l.Replaced:
+		}
+	}
+}
+
+// pause reports false if ctx ends within d.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// watch holds a connection open, to notice at once when the node goes.
+func (n *Node) watch(ctx context.Context) {
+	const retry = 100 * time.Millisecond
+	for first := true; first || pause(ctx, retry); first = false {
+		conn, err := n.connect(ctx, "", "")
+		if err != nil {
+			continue
+		}
+		if u := n.upstream; !first {
+			if u.doubt(); n == u.seed {
+				_ = u.identify(ctx) // it may have come back as a Cluster
+			}
+		}
+		n.hold(ctx, conn)
+		n.upstream.doubt()
+	}
+}
+
+var ping = resp.Command("PING")
+
+// hold returns when conn breaks or ctx ends.
+func (n *Node) hold(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if n.login.Password != "" { // some services drop a connection that never logs in
+		_, _ = conn.Write(resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password))
+	}
+	n.held.Store(&conn)
+	defer n.stalled.Store(false)
+	defer n.held.CompareAndSwap(&conn, nil)
+	var err error
+	for ignored, silent := make([]byte, 256), time.Duration(0); err == nil && silent < 5*Timeout; {
+		_ = conn.SetReadDeadline(time.Now().Add(KeepAliveEvery))
+		if _, err = conn.Read(ignored); !errors.Is(err, os.ErrDeadlineExceeded) {
+			n.stalled.Store(false)
+			silent = 0
+		} else if _, err = conn.Write(KeepAlive); n.stalled.Load() {
+			silent += KeepAliveEvery // in the end, try another connection: this one may lead nowhere
+		}
+	}
+}
+
+// stall has commands fail at once until the node answers again. Only a held connection can tell when it does.
+func (n *Node) stall() {
+	if conn := n.held.Load(); conn != nil && n.stalled.CompareAndSwap(false, true) {
+		if _, err := (*conn).Write(ping); err != nil {
+			n.stalled.Store(false)
+		}
+	}
+}
+
+// Up reports whether a primary is connected and answering, without asking it.
+func (n *Node) Up() bool { return n.held.Load() != nil && !n.stalled.Load() }
+
+// Connected reports whether every primary is up.
+func (u *Upstream) Connected() bool {
+	return !slices.ContainsFunc(u.Layout().Primaries, func(n *Node) bool { return !n.Up() })
+}
