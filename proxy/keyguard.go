@@ -211,7 +211,7 @@ func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (
 		whole.refusal = whole.rule.RefuseBlind(s.tx.blind)
 		return s.refuses(r, whole)
 	}
-	all, unlisted := s.server.Redis.Databases(context.Background(), s.server.Keeper.Rules(), s.node)
+	all, unlisted := s.server.Redis.Databases(context.Background(), s.server.Keeper.Rules().Set, s.node)
 	all = slices.DeleteFunc(all, func(d streams.Database) bool { return dbs != nil && !slices.Contains(dbs, d.DB) })
 	err := streams.EachStream(context.Background(), all, nil, func(db int, keys []string) bool {
 		var stakes []stake

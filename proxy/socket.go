@@ -141,7 +141,7 @@ func (s *socket) drain() {
 		chunk := s.queue[0]
 		s.queue[0], s.queue = nil, s.queue[1:]
 		s.mu.Unlock()
-		_, err := s.Conn.Write(chunk)
+		_, err := s.Write(chunk)
 		s.mu.Lock()
 		if s.unsent.Add(-int64(len(chunk))); err != nil {
 			s.muted, s.queue = true, nil

@@ -18,6 +18,7 @@ type Glob struct {
 type step struct {
 	star    bool
 	accepts [4]uint64
+	literal string // the one byte, if it was written as such
 }
 
 func (s *step) add(c byte)      { s.accepts[c/64] |= 1 << (c % 64) }
@@ -56,10 +57,11 @@ func NewGlob(pattern string) Glob {
 		case c == '[':
 			s, p = class(p)
 		case c == '\\' && p != "":
-			s.add(p[0])
-			p = p[1:]
+			c, p = p[0], p[1:]
+			fallthrough
 		default:
 			s.add(c)
+			s.literal = string([]byte{c})
 		}
 		g.steps = append(g.steps, s)
 	}
@@ -97,6 +99,18 @@ func (g *Glob) String() string { return g.text }
 
 // MarshalText implements encoding.TextMarshaler.
 func (g *Glob) MarshalText() ([]byte, error) { return []byte(g.text), nil }
+
+// ends returns the literal bytes that every match starts with, and those after them that it ends with.
+func (g *Glob) ends() (head, tail string) {
+	from, to := 0, len(g.steps)
+	for ; from < to && g.steps[from].literal != ""; from++ {
+		head += g.steps[from].literal
+	}
+	for ; from < to && g.steps[to-1].literal != ""; to-- {
+		tail = g.steps[to-1].literal + tail
+	}
+	return head, tail
+}
 
 // Example returns a name that the pattern matches, if there is any, with fill for each star.
 func (g *Glob) Example(fill string) (name []byte) {

@@ -4,7 +4,6 @@
 package rules
 
 import (
-	"bytes"
 	"math"
 	"slices"
 	"time"
@@ -89,19 +88,6 @@ func (r *Rule) KeepsTheSame(other *Rule) bool {
 
 // A Set is the rules of one config, in order.
 type Set []*Rule
-
-// For returns the rule that governs key in db, or nil.
-func (s Set) For(db int, key []byte) *Rule {
-	for _, r := range s {
-		if r.inDB(db) && r.Match.Match(key) {
-			if bytes.HasPrefix(key, []byte(DeadPrefix)) {
-				return nil
-			}
-			return r
-		}
-	}
-	return nil
-}
 
 // InDB reports whether any rule applies in db.
 func (s Set) InDB(db int) bool {

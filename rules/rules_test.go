@@ -153,7 +153,7 @@ func TestWhichStreamsAreFull(t *testing.T) {
 
 func TestTheFirstRuleThatMatchesWins(t *testing.T) {
 	inOne, all := &Rule{DB: 1, Match: Globs{NewGlob("a*")}}, &Rule{DB: AnyDB, Match: Globs{NewGlob("*")}}
-	set := Set{inOne, all}
+	set := Set{inOne, all}.Matcher()
 	assert.Same(t, inOne, set.For(1, []byte("ab")))
 	assert.Same(t, all, set.For(0, []byte("ab")))
 	assert.Same(t, all, set.For(1, nil))

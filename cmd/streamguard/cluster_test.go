@@ -60,6 +60,10 @@ func id(node *redistest.Server) string {
 	return fmt.Sprint(node.Do(context.Background(), "CLUSTER", "MYID").Val())
 }
 
+func knowsReplica(node, of *redistest.Server) bool {
+	return strings.Contains(node.ClusterNodes(context.Background()).Val(), "slave "+id(of))
+}
+
 // migrate moves a key to another node, and leaves its slot half-way until finish is called.
 func (c *cluster) migrate(key string, to *redistest.Server) (finish func()) {
 	ctx, from, slot := c.t.Context(), c.owner(key), upstream.Slot(key)
@@ -132,7 +136,7 @@ func TestClientsNeverLearnANodesAddress(t *testing.T) {
 	c := newCluster(t, "advertise = 'localhost'\n"+capped)
 	replica := c.add(1, 0)
 	require.NoError(t, replica.ClusterReplicate(t.Context(), id(c.nodes[0])).Err())
-	redistest.Eventually(t, "the replica is known", func() bool { return len(c.nodes[0].ClusterSlaves(t.Context(), id(c.nodes[0])).Val()) == 1 })
+	redistest.Eventually(t, "the replica is known", func() bool { return knowsReplica(c.nodes[0], c.nodes[0]) })
 	for _, endpoints := range []string{"ip", "hostname", "unknown-endpoint"} {
 		for _, node := range c.nodes { // 6.2 has neither setting
 			node.ConfigSet(t.Context(), "cluster-announce-hostname", "hidden.test")
@@ -205,7 +209,7 @@ func TestAClusterUnderLoadMigratesGrowsAndFailsOver(t *testing.T) {
 	require.NoError(t, replica.ClusterReplicate(ctx, id(old)).Err())
 	redistest.Eventually(t, "the replica is in step and known", func() bool {
 		return strings.Contains(replica.Info(ctx, "replication").Val(), "master_link_status:up") &&
-			!slices.ContainsFunc(c.nodes, func(n *redistest.Server) bool { return len(n.ClusterSlaves(ctx, id(old)).Val()) == 0 })
+			!slices.ContainsFunc(c.nodes, func(n *redistest.Server) bool { return !knowsReplica(n, old) })
 	})
 	require.NoError(t, replica.ClusterFailover(ctx).Err()) // planned, so that Redis itself loses nothing
 	redistest.Eventually(t, "it has taken over", func() bool { return replica.Exists(ctx, "s:c").Err() == nil })

@@ -85,7 +85,7 @@ func noRule(words []string) string {
 }
 
 func (c *explainCommand) key(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
-	rule, l := a.config.Rules.For(int(c.DB), []byte(c.Words[0])), a.redis.Survey(ctx, int(c.DB), c.Words[0])[0]
+	rule, l := a.keeper.Rules().For(int(c.DB), []byte(c.Words[0])), a.redis.Survey(ctx, int(c.DB), c.Words[0])[0]
 	if l.Err == nil && !l.Exists {
 		return rule, fmt.Sprintf("There is no such stream in database %d now.", c.DB)
 	}

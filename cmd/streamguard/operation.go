@@ -56,7 +56,7 @@ func (o *operation) open(ctx context.Context, a *app) (*streams.Target, *rules.R
 		}
 	}
 	target, err := a.redis.Target(ctx, int(o.DB), o.Key)
-	return target, a.config.Rules.For(int(o.DB), []byte(o.Key)), err
+	return target, a.keeper.Rules().For(int(o.DB), []byte(o.Key)), err
 }
 
 func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure error) {

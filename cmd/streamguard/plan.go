@@ -29,7 +29,7 @@ func (c *planCommand) Run(ctx context.Context, flags *Flags) error {
 			return unreachable
 		}
 		progress := newProgress()
-		p, err := plan.Make(ctx, a.redis, a.config.Rules, progress.show)
+		p, err := plan.Make(ctx, a.redis, a.keeper.Rules(), progress.show)
 		if progress.clear(); err != nil {
 			return err
 		}

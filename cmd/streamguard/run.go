@@ -165,7 +165,7 @@ func (p *process) checkPermissions(ctx context.Context) {
 			return
 		case <-time.After(wait):
 		}
-		switch err := p.redis.CheckPermissions(ctx, p.keeper.Rules()); {
+		switch err := p.redis.CheckPermissions(ctx, p.keeper.Rules().Set); {
 		case err == nil:
 			p.lacking.Store(nil)
 			return

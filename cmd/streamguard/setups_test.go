@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -139,7 +140,7 @@ func (p *producers) kept(c redis.Cmdable, key string) (unconfirmed int) {
 
 func TestMissingPermissionsAreNamedAtTheStart(t *testing.T) {
 	s := newSite(t, "[[rule]]\nmatch = ['o:*', 'q:[a-c]?*']\nmax_age = '1h'\n[rule.reclaim]\nmin_idle = '1h'")
-	needed := append(redistest.Permissions("always")[3:], redistest.Permissions("reclaim")...)
+	needed := slices.Concat(redistest.Permissions("always")[3:], redistest.Permissions("reclaim"))
 	for _, permission := range needed[1:] { // without PING, it does not start at all
 		command, _, _ := strings.Cut(permission[1:], "|")
 		require.NoError(t, s.redis.ACLSetUser(t.Context(), redistest.User, "-"+command).Err())

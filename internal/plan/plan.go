@@ -61,7 +61,7 @@ func Describe(l *streams.Lookup, rule *rules.Rule) *Stream {
 }
 
 // Make surveys every database. progress is told how many streams it has seen.
-func Make(ctx context.Context, redis *streams.Redis, set rules.Set, progress func(streams int)) (*Plan, error) {
+func Make(ctx context.Context, redis *streams.Redis, set *rules.Matcher, progress func(streams int)) (*Plan, error) {
 	p, families := &Plan{Governed: []*Stream{}, Uncovered: []*Stream{}, Warnings: []string{}}, families{}
 	dbs, err := redis.Databases(ctx, rules.Set{{DB: rules.AnyDB}}, nil)
 	if err != nil {
@@ -86,7 +86,7 @@ func Make(ctx context.Context, redis *streams.Redis, set rules.Set, progress fun
 		return nil, err
 	}
 	p.Governed, p.Uncovered, p.Families = largestFirst(p.Governed), largestFirst(p.Uncovered), families.suggest()
-	p.warn(ctx, redis, set)
+	p.warn(ctx, redis, set.Set)
 	return p, nil
 }
 

@@ -32,7 +32,7 @@ const scriptItems = 100
 // Tidy does, for the streams at keys, the work that needs no reader: it clears vanished IDs,
 // makes dead letters and removes abandoned consumers. It claims nothing. pace is told how
 // long each step took.
-func (r *Reclaimer) Tidy(ctx context.Context, db int, keys []string, set rules.Set, pace func(time.Duration)) {
+func (r *Reclaimer) Tidy(ctx context.Context, db int, keys []string, set *rules.Matcher, pace func(time.Duration)) {
 	start, pipe := time.Now(), r.redis.For(db, keys[0]).Pipeline()
 	asked := map[string]*redis.XInfoGroupsCmd{}
 	for _, key := range keys {

@@ -31,7 +31,7 @@ const (
 type Keeper struct {
 	redis    *Redis
 	audit    *audit.Log
-	rules    atomic.Pointer[rules.Set]
+	rules    atomic.Pointer[rules.Matcher]
 	warn     *rate.Limiter
 	renewals *rate.Limiter
 	index    index
@@ -97,7 +97,7 @@ func NewKeeper(redis *Redis, log *audit.Log, set rules.Set) *Keeper {
 	}
 	k.index.seed = maphash.MakeSeed()
 	k.index.current.Store(new(filter))
-	k.rules.Store(new(rules.Set))
+	k.rules.Store(new(rules.Matcher))
 	k.Load(set)
 	return k
 }

@@ -63,7 +63,7 @@ func (s *Sweeper) Run(ctx context.Context, interval time.Duration, ended func(*S
 // Pass sweeps once. Trouble with one stream goes into its report and does not end the pass.
 func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 	set := s.Keeper.Rules()
-	if len(set) == 0 {
+	if len(set.Set) == 0 {
 		return nil
 	}
 	pace := func(looking time.Duration) { s.pace(ctx, looking) }
@@ -77,7 +77,7 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 		return true
 	}
 	if s.Keys != nil {
-		dbs, err := s.Redis.Databases(ctx, set, nil)
+		dbs, err := s.Redis.Databases(ctx, set.Set, nil)
 		swept := map[int]bool{} // in a Cluster, each node has the database
 		for _, d := range dbs {
 			if !swept[d.DB] {
@@ -89,7 +89,7 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 
 	before, steadyBefore := s.Redis.Placement(ctx)
 	end := s.Keeper.BeginPass()
-	dbs, err := s.Redis.Databases(ctx, set, nil)
+	dbs, err := s.Redis.Databases(ctx, set.Set, nil)
 	if err = errors.Join(err, streams.EachStream(ctx, dbs, pace, page), ctx.Err()); err != nil {
 		s.Keeper.Distrust()
 		return err

@@ -23,7 +23,7 @@ const mostRedirections = 4
 // hops is the context key that counts the redirections so far.
 type hops struct{}
 
-var errStalled = errors.New("Redis is not answering") //nolint:staticcheck // a name
+var errStalled = errors.New("Redis is not answering")
 
 func (router) DialHook(next redis.DialHook) redis.DialHook { return next }
 

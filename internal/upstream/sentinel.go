@@ -24,7 +24,7 @@ const (
 
 var (
 	errNoPrimary  = errors.New("no Sentinel has named the primary yet")
-	errFailedOver = errors.New("Sentinel has replaced this primary") //nolint:staticcheck // a name
+	errFailedOver = errors.New("Sentinel has replaced this primary")
 )
 
 // A sentinel is one Sentinel, and its last answer. The upstream's mutex guards that.
@@ -44,7 +44,7 @@ func (u *Upstream) askSentinel(ctx context.Context, s *sentinel) error {
 	case rejected(err) || redis.IsPermissionError(err):
 		return fmt.Errorf("%w at Sentinel %s (%s); set sentinel_user and sentinel_password", ErrLogin, s, err.Error())
 	case err != nil || len(address.Val()) != 2:
-		return fmt.Errorf("Sentinel %s: %w", s, err) //nolint:staticcheck // a name
+		return fmt.Errorf("Sentinel %s: %w", s, err)
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
