@@ -42,7 +42,7 @@ func peers(s side, ours step) []side {
 }
 
 func loads() []load {
-	return slices.Concat(producerLoads(), ruleLoads(), consumerLoads(), otherLoads())
+	return slices.Concat(producerLoads(), setupLoads(), ruleLoads(), consumerLoads(), otherLoads())
 }
 
 func producerLoads() []load {

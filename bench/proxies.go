@@ -25,17 +25,21 @@ func (t *trial) launch(config string, program string, args ...string) error {
 	return err
 }
 
-func haproxy(_ context.Context, t *trial) error {
-	return t.launch(`
+var haproxy = haproxyWith("")
+
+func haproxyWith(bindOptions string) step {
+	return func(_ context.Context, t *trial) error {
+		return t.launch(`
 defaults
   mode tcp
   timeout connect 1s
   timeout client 1h
   timeout server 1h
 listen redis
-  bind 127.0.0.1:%s
+  bind 127.0.0.1:%s `+bindOptions+`
   server redis %s
-`, "haproxy", "-db", "-f")
+`, "haproxy", "-C", t.dir, "-db", "-f")
+	}
 }
 
 func twemproxy(_ context.Context, t *trial) error {

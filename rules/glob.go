@@ -9,6 +9,7 @@ import (
 type Glob struct {
 	text  string
 	steps []step
+	runs  []string // of literal bytes
 	// Most patterns are a literal prefix and a star, which needs no steps.
 	prefix   string
 	isPrefix bool
@@ -18,7 +19,6 @@ type Glob struct {
 type step struct {
 	star    bool
 	accepts [4]uint64
-	literal string // the one byte, if it was written as such
 }
 
 func (s *step) add(c byte)      { s.accepts[c/64] |= 1 << (c % 64) }
@@ -45,8 +45,10 @@ func NewGlob(pattern string) Glob {
 	g := Glob{text: pattern}
 	g.prefix, g.isPrefix = strings.CutSuffix(pattern, "*")
 	g.isPrefix = g.isPrefix && !strings.ContainsAny(g.prefix, `*?[\`)
-	for p := pattern; p != ""; {
+	for p, inRun := pattern, false; p != ""; {
 		var s step
+		goesOn := inRun
+		inRun = false
 		c := p[0]
 		p = p[1:]
 		switch {
@@ -60,8 +62,11 @@ func NewGlob(pattern string) Glob {
 			c, p = p[0], p[1:]
 			fallthrough
 		default:
-			s.add(c)
-			s.literal = string([]byte{c})
+			if s.add(c); !goesOn {
+				g.runs = append(g.runs, "")
+			}
+			g.runs[len(g.runs)-1] += string([]byte{c})
+			inRun = true
 		}
 		g.steps = append(g.steps, s)
 	}
@@ -99,18 +104,6 @@ func (g *Glob) String() string { return g.text }
 
 // MarshalText implements encoding.TextMarshaler.
 func (g *Glob) MarshalText() ([]byte, error) { return []byte(g.text), nil }
-
-// ends returns the literal bytes that every match starts with, and those after them that it ends with.
-func (g *Glob) ends() (head, tail string) {
-	from, to := 0, len(g.steps)
-	for ; from < to && g.steps[from].literal != ""; from++ {
-		head += g.steps[from].literal
-	}
-	for ; from < to && g.steps[to-1].literal != ""; to-- {
-		tail = g.steps[to-1].literal + tail
-	}
-	return head, tail
-}
 
 // Example returns a name that the pattern matches, if there is any, with fill for each star.
 func (g *Glob) Example(fill string) (name []byte) {

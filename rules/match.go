@@ -2,41 +2,67 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 )
 
-// A Matcher finds a key's rule without trying them all: it files each pattern under the
-// literal bytes that it starts and ends with.
+// A Matcher finds a key's rule without trying them all. It files each pattern under one run
+// of its literal bytes, and tries only those whose run is in the key.
 type Matcher struct {
 	Set
-	shelves []shelf
+	always []int      // the rules that have a pattern with no literal byte
+	runs   [256]*trie // by first byte
 }
 
-// A shelf holds the patterns whose literal ends have the same lengths.
-type shelf struct {
-	head, tail int
-	first      int                 // the earliest rule on it
-	byEnds     map[[2]string][]int // positions in the set, in order
+type trie struct {
+	rules    []int // whose run ends here
+	labels   []byte
+	children []*trie
 }
 
-// tried is how many rules are simply tried in turn, which for so few is quicker.
-const tried = 4
+// So few rules are quicker to try in turn. So are any number on a longer key, which could
+// hold one run many times.
+const fewRules, longKey = 4, 256
 
 // Matcher returns the set's matcher.
 func (s Set) Matcher() *Matcher {
-	m := &Matcher{Set: s}
-	for at := tried; at < len(s); at++ {
-		for _, pattern := range s[at].Match {
-			head, tail := pattern.ends()
-			i := slices.IndexFunc(m.shelves, func(sh shelf) bool { return sh.head == len(head) && sh.tail == len(tail) })
-			if i < 0 {
-				i, m.shelves = len(m.shelves), append(m.shelves, shelf{len(head), len(tail), at, map[[2]string][]int{}})
+	m, users := &Matcher{Set: s}, map[string]int{}
+	for _, r := range s {
+		for _, pattern := range r.Match {
+			for _, run := range pattern.runs {
+				users[run]++
 			}
-			ends := [2]string{head, tail}
-			m.shelves[i].byEnds[ends] = append(m.shelves[i].byEnds[ends], at)
+		}
+	}
+	for at, r := range s {
+		for _, pattern := range r.Match {
+			if pattern.runs == nil {
+				m.always = append(m.always, at)
+				continue
+			}
+			rarest := slices.MinFunc(pattern.runs, func(a, b string) int { return cmp.Or(users[a]-users[b], len(b)-len(a)) })
+			m.runs[rarest[0]] = cmp.Or(m.runs[rarest[0]], &trie{})
+			m.runs[rarest[0]].add(rarest[1:], at)
 		}
 	}
 	return m
+}
+
+func (t *trie) add(run string, rule int) {
+	for _, c := range []byte(run) {
+		if t.child(c) == nil {
+			t.labels, t.children = append(t.labels, c), append(t.children, &trie{})
+		}
+		t = t.child(c)
+	}
+	t.rules = append(t.rules, rule)
+}
+
+func (t *trie) child(c byte) *trie {
+	if i := slices.Index(t.labels, c); i >= 0 {
+		return t.children[i]
+	}
+	return nil
 }
 
 // For returns the rule that governs key in db, or nil.
@@ -44,20 +70,28 @@ func (m *Matcher) For(db int, key []byte) *Rule {
 	if bytes.HasPrefix(key, []byte(DeadPrefix)) {
 		return nil
 	}
-	for _, r := range m.Set[:min(tried, len(m.Set))] {
-		if r.inDB(db) && r.Match.Match(key) {
-			return r
+	best := len(m.Set)
+	try := func(at int) {
+		if at < best && m.Set[at].inDB(db) && m.Set[at].Match.Match(key) {
+			best = at
 		}
 	}
-	best := len(m.Set)
-	for i := 0; i < len(m.shelves) && m.shelves[i].first < best; i++ {
-		sh := &m.shelves[i]
-		if sh.head+sh.tail > len(key) {
-			continue
+	if best <= fewRules || len(key) > longKey {
+		for at := 0; at < best; at++ {
+			try(at)
 		}
-		for _, at := range sh.byEnds[[2]string{string(key[:sh.head]), string(key[len(key)-sh.tail:])}] {
-			if r := m.Set[at]; at < best && r.inDB(db) && r.Match.Match(key) {
-				best = at
+	} else {
+		for _, at := range m.always {
+			try(at)
+		}
+		for i, c := range key {
+			for t := m.runs[c]; t != nil; t = t.child(key[i]) {
+				for _, at := range t.rules {
+					try(at)
+				}
+				if i++; i == len(key) {
+					break
+				}
 			}
 		}
 	}

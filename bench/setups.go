@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/redis/go-redis/v9"
+
+	"streamguard/internal/redistest"
+)
+
+// setupLoads are for TLS and Cluster.
+func setupLoads() []load {
+	secure := side{command: write, flags: []string{"--tls", "--insecure"}, prepare: issue}
+	// redis-benchmark puts a tag for each node's slots in place of {tag}.
+	spread := side{command: xadd(streamKey+":{tag}", smallValue), flags: []string{"--cluster"}, servers: cluster}
+	return []load{
+		{id: "tls", title: "XADD with TLS to the proxy, 50 clients", clients: 50, depth: 1, commands: 70_000, sides: []side{
+			secure.sending(trim...).through("HAProxy", haproxyWith("ssl crt proxy.pem")),
+			secure.through("streamguard", streamguard("tls_cert = 'proxy.crt'\ntls_key = 'proxy.key'\n"+plainRule)),
+		}},
+		{id: "cluster", title: "XADD to a Cluster of three primaries, 50 clients", clients: 50, depth: 1, commands: 100_000, sides: []side{
+			spread.sending(trim...).through("direct", nil),
+			spread.through("streamguard", streamguard("node_port = 0\n"+plainRule)),
+		}},
+	}
+}
+
+// issue makes the proxy's certificate, and for HAProxy a file that has the key too.
+func issue(_ context.Context, t *trial) error {
+	ca, err := redistest.NewCA(t.dir, "ca")
+	if err != nil {
+		return err
+	}
+	_, err = ca.Issue("proxy")
+	path := filepath.Join(t.dir, "proxy")
+	certificate, err1 := os.ReadFile(path + ".crt")
+	key, err2 := os.ReadFile(path + ".key")
+	return errors.Join(err, err1, err2, os.WriteFile(path+".pem", append(certificate, key...), 0o600))
+}
+
+func cluster(ctx context.Context, t *trial) error {
+	const primaries = 3
+	var nodes []*redis.Client
+	for range primaries {
+		dir, err := os.MkdirTemp(t.dir, "node")
+		if err != nil {
+			return err
+		}
+		node, err := redistest.LaunchRedis(dir, redistest.ClusterOptions...)
+		if err != nil {
+			return fmt.Errorf("a Cluster node: %w", err)
+		}
+		client := connect(redis.Options{Addr: node.Addr})
+		t.backends, t.direct, t.target.Addr, nodes = append(t.backends, t.own(node)), client, node.Addr, append(nodes, client)
+		t.atEnd(client.Close)
+	}
+	return redistest.Join(ctx, primaries, nodes...)
+}
