@@ -5,11 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -93,21 +91,4 @@ func parseURL(flag, url string) (redis.Options, error) {
 		return redis.Options{}, fmt.Errorf("%s must be a redis or rediss URL, with any login as user:password, percent-encoded", flag)
 	}
 	return *o, nil
-}
-
-var login = regexp.MustCompile(`://.*@`)
-
-// masked covers a URL's login, and keeps the length.
-func masked(text string) string {
-	return login.ReplaceAllStringFunc(text, func(found string) string { return "://" + strings.Repeat("*", len(found)-4) + "@" })
-}
-
-// hideLogins returns a copy of args, and masks the originals: the strings of os.Args are
-// the memory that the process list is read from.
-func hideLogins(args []string) (copies []string) {
-	for _, arg := range args {
-		copies = append(copies, strings.Clone(arg))
-		copy(unsafe.Slice(unsafe.StringData(arg), len(arg)), masked(arg))
-	}
-	return copies
 }

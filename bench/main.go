@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"streamguard/internal/config"
 )
 
 type options struct {
@@ -35,14 +37,14 @@ type options struct {
 func main() {
 	var o options
 	parser := kong.Must(&o)
-	_, err := parser.Parse(hideLogins(os.Args[1:]))
+	_, err := parser.Parse(config.HideArguments(os.Args[1:]))
 	if err == nil {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		err = o.run(ctx, os.Stdout)
 		stop()
 	}
 	if err != nil {
-		parser.Fatalf("%s", masked(err.Error())) // the parser quotes arguments
+		parser.Fatalf("%s", config.Masked(err.Error())) // the parser quotes arguments
 	}
 }
 

@@ -29,6 +29,9 @@ func (s *session) doorHost() string {
 
 // redirect returns what the client gets for an error from Redis.
 func (s *session) redirect(line []byte) []byte {
+	if hasPrefix(line, "-REDIRECT ") { // from a Valkey replica to its primary
+		return []byte("-READONLY You can't write against a read only replica.\r\n")
+	}
 	if !s.maybeCluster() {
 		return line
 	}

@@ -1,11 +1,9 @@
 package proxy
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"syscall"
@@ -24,15 +22,18 @@ func (s *Server) dial(node *upstream.Node) (conn *socket, err error) {
 			s.complain.Do(func() { slog.Error("cannot reach Redis", "error", err) })
 		}
 	}()
-	plain, err := node.Dial(node.Life)
+	plain, secure, err := node.Dial(node.Life)
 	if err != nil {
+		s.doors.shut(node)
 		return nil, err
 	}
 	if conn, err = newSocket(plain); err != nil {
 		return nil, err
 	}
-	if conn.secure, err = node.Secure(node.Life, wire{conn}); err == nil && node.ShowsCertificate() {
-		err = logOut(conn)
+	if secure != nil {
+		if conn.secure, err = upstream.Secure(node.Life, wire{conn}, secure); err == nil && secure.Certificates != nil {
+			err = logOut(conn, secure.Certificates[0].Leaf.Subject.CommonName)
+		}
 	}
 	if err != nil {
 		conn.close()
@@ -43,15 +44,20 @@ func (s *Server) dial(node *upstream.Node) (conn *socket, err error) {
 }
 
 // logOut undoes the login that Redis may have made of the proxy's certificate (tls-auth-clients-user).
-func logOut(conn *socket) error {
+func logOut(conn *socket, commonName string) error {
 	reply, err := exchange(conn, "RESET")
 	if err != nil || !failed(reply) || hasPrefix(reply, "-NOAUTH") || hasPrefix(reply, "-NOPERM") { // 6.2, which has no such login
 		return err
 	}
-	if reply, err = exchange(conn, "ACL", "WHOAMI"); err != nil || hasPrefix(reply, "-NOAUTH") || hasPrefix(reply, "-ERR unknown") || resp.Text(reply) == "default" {
+	// Without RESET, it takes proof that there was no login.
+	if reply, err = exchange(conn, "PING"); err != nil || hasPrefix(reply, "-NOAUTH") {
 		return err
 	}
-	return fmt.Errorf("upstream_cert may be a login, which clients must not inherit, and the server hides RESET, which would undo it (ACL WHOAMI: %q)", bytes.TrimSpace(reply))
+	if reply, err = exchange(conn, "ACL", "WHOAMI"); err != nil || resp.Text(reply) == "default" && commonName != "default" {
+		return err
+	}
+	return errors.New("upstream_cert may be a login, which clients must not inherit, and the server hides RESET, which would undo it; " +
+		"allow RESET, or have the server ask for a password and not log in by certificate")
 }
 
 // exchange runs one command on a connection that has no reader yet.

@@ -1,10 +1,15 @@
 package proxy
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"streamguard/internal/config"
 	"streamguard/internal/upstream"
@@ -17,12 +22,19 @@ const mostPorts = 2000
 // order of the nodes' addresses, so a proxy that restarts gives the same ones again.
 type doors struct {
 	mu      sync.Mutex
+	life    context.Context
 	first   *net.TCPAddr // nil: none may open
-	open    map[*upstream.Node]net.Listener
+	byNode  map[*upstream.Node]*door
 	serving sync.WaitGroup
 }
 
-// keepDoors keeps a door open for each member, beside the listener at main, until stop is called.
+type door struct {
+	port   int
+	remove context.CancelFunc
+	down   chan struct{} // signalled when the node cannot be reached
+}
+
+// keepDoors keeps a door for each member, beside the listener at main, until stop is called.
 func (s *Server) keepDoors(main net.Addr) (stop func()) {
 	d := &s.doors
 	if at, ok := main.(*net.TCPAddr); ok {
@@ -30,82 +42,119 @@ func (s *Server) keepDoors(main net.Addr) (stop func()) {
 			d.first.Port = at.Port + 1
 		}
 	}
-	d.open = map[*upstream.Node]net.Listener{}
-	stopped := make(chan struct{})
+	life, end := context.WithCancel(context.Background())
+	d.life, d.byNode = life, map[*upstream.Node]*door{}
 	d.serving.Go(func() {
-		for {
-			layout := s.openDoors()
-			if _, ok := main.(*net.TCPAddr); !ok && layout.Cluster {
-				s.complain.Do(func() { slog.Error("a Cluster redirects clients to host:port, so listen cannot be a Unix socket") })
-			}
+		for life.Err() == nil {
 			select {
-			case <-layout.Replaced:
-			case <-stopped:
-				return
+			case <-s.placeDoors().Replaced:
+			case <-life.Done():
 			}
 		}
 	})
 	return func() {
-		close(stopped)
 		d.mu.Lock()
-		for _, ln := range d.open {
-			_ = ln.Close()
-		}
-		d.first = nil // their ports are still told to the clients that are draining
+		end() // their ports are still told to the clients that are draining
 		d.mu.Unlock()
 		d.serving.Wait()
 	}
 }
 
-// openDoors makes the doors match the layout that it returns.
-func (s *Server) openDoors() *upstream.Layout {
+// placeDoors makes the doors match the layout that it returns.
+func (s *Server) placeDoors() *upstream.Layout {
 	d := &s.doors
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	layout := s.Redis.Layout()
-	for node, ln := range d.open {
+	for node, door := range d.byNode {
 		if !slices.ContainsFunc(layout.Members, func(m upstream.Member) bool { return m.Node == node }) {
-			_ = ln.Close()
-			delete(d.open, node)
+			door.remove()
+			delete(d.byNode, node)
 		}
 	}
 	for _, m := range layout.Members {
-		if d.first == nil || d.open[m.Node] != nil {
+		if d.life.Err() != nil || d.byNode[m.Node] != nil {
 			continue
 		}
-		ln, err := listenFrom(*d.first)
+		ln, err := d.listen(layout.Members)
 		if err != nil {
-			s.complain.Do(func() { slog.Error("cannot listen for a Cluster node; change node_port", "node", m.Addr, "error", err) })
+			s.complain.Do(func() { slog.Error("cannot listen for a Cluster node", "node", m.Addr, "error", err) })
 			continue
 		}
 		slog.Info("listening for a Cluster node", "node", m.Addr, "listen", ln.Addr())
-		d.open[m.Node] = ln
-		d.serving.Go(func() { _ = s.accept(ln, func() *upstream.Node { return m.Node }) }) // it returns only when closed
+		life, remove := context.WithCancel(d.life)
+		down := make(chan struct{}, 1)
+		d.byNode[m.Node] = &door{ln.Addr().(*net.TCPAddr).Port, remove, down}
+		d.serving.Go(func() { s.tendDoor(life, ln, m.Node, down) })
 	}
 	return layout
 }
 
-func listenFrom(at net.TCPAddr) (ln net.Listener, err error) {
-	for last := at.Port + mostPorts; at.Port < last; at.Port++ {
+// listen takes no port of a member or of another door, even a free one: its node may be down.
+func (d *doors) listen(members []upstream.Member) (ln net.Listener, err error) {
+	if d.first == nil {
+		return nil, errors.New("a Cluster redirects clients to host:port, so listen cannot be a Unix socket")
+	}
+	for at := *d.first; at.Port < d.first.Port+mostPorts; at.Port++ {
+		if slices.ContainsFunc(members, func(m upstream.Member) bool {
+			return strings.HasSuffix(m.Addr, fmt.Sprint(":", at.Port)) || d.byNode[m.Node] != nil && d.byNode[m.Node].port == at.Port
+		}) {
+			continue
+		}
 		if ln, err = net.Listen("tcp", at.String()); err == nil {
-			break
+			return ln, nil
 		}
 	}
-	return ln, err
+	return nil, fmt.Errorf("%w; change node_port", err)
+}
+
+// tendDoor serves a door until life ends, and keeps it shut while its node is down. A refused
+// connection is what makes clients ask who has taken over.
+func (s *Server) tendDoor(life context.Context, ln net.Listener, node *upstream.Node, down <-chan struct{}) {
+	for at := ln.Addr().String(); life.Err() == nil; {
+		if open := ln; open != nil {
+			s.doors.serving.Go(func() { _ = s.accept(open, func() *upstream.Node { return node }) }) // it returns only when closed
+			select {
+			case <-life.Done():
+			case <-down:
+			}
+			_, ln = open.Close(), nil
+		} else if conn, _, err := node.Dial(life); err == nil {
+			_ = conn.Close()
+			ln, _ = net.Listen("tcp", at) // if the port is taken, try again
+		}
+		if ln == nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+	}
+	if ln != nil {
+		_ = ln.Close()
+	}
+}
+
+func (d *doors) of(node *upstream.Node) *door {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.byNode[node]
+}
+
+// shut follows a failure to reach a node.
+func (d *doors) shut(node *upstream.Node) {
+	if door := d.of(node); door != nil {
+		select {
+		case door.down <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // doorOf returns the port that stands for a node, or 0.
 func (s *Server) doorOf(node *upstream.Node) int {
-	port := func() int {
-		s.doors.mu.Lock()
-		defer s.doors.mu.Unlock()
-		if ln := s.doors.open[node]; ln != nil {
-			return ln.Addr().(*net.TCPAddr).Port
-		}
-		return 0
+	if s.doors.of(node) == nil { // it may have been found only now
+		s.placeDoors()
 	}
-	if port() == 0 { // it may have been found only now
-		s.openDoors()
+	if door := s.doors.of(node); door != nil {
+		return door.port
 	}
-	return port()
+	return 0
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -199,12 +200,14 @@ func TestWhatFrameworksSendIsNeverRefused(t *testing.T) {
 	}
 }
 
-func TestKeysOfOtherTypesCostNoLookUp(t *testing.T) {
+func TestACacheUnderARuleSoonCostsNoLookUp(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=100")
 	r.sweep()
 	c := r.dial()
-	assert.Empty(t, r.seen("TYPE", func() { c.Pipeline("SET s1 v", "EXPIRE s1 9", "DEL s1") }))
+	start := time.Now()
+	lookUps := r.seen("TYPE", func() { c.Pipeline(slices.Repeat([]string{"SET s1 v", "EXPIRE s1 9", "DEL s1"}, 100)...) })
+	assert.LessOrEqual(t, len(lookUps), doubts+1+int(time.Since(start).Seconds()))
 	assert.Equal(t, "..R", outcome(c, "XGROUP CREATE s2 g 0 MKSTREAM; XADD s2 * f v; DEL s2"), "commands through the proxy feed the index")
 	r.must("XADD s3 * f v", "XGROUP CREATE s3 g 0")
 	assert.Equal(t, ".R", outcome(c, "XREADGROUP GROUP g c STREAMS s3 >; DEL s3"))

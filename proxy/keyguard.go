@@ -1,9 +1,9 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"streamguard/internal/audit"
 	"streamguard/internal/resp"
@@ -11,13 +11,29 @@ import (
 	"streamguard/rules"
 )
 
-// The guards here are on commands that take whole keys or databases, or change groups.
+// The guards here are on commands that take whole keys, or change groups.
 
 // A stake is a governed key that a command puts at risk.
 type stake struct {
 	*finding
 	harm   rules.Harm
 	lookup *streams.Lookup // nil unless it may hold a stream that the command would harm
+}
+
+// The index lacks streams that were made around this proxy since the last sweep. So a client's
+// keys are looked up anyway, until that has found no stream `doubts` times. It
+// regains one doubt a second: only a client that uses the pattern for a cache runs out.
+const doubts = 8
+
+func (s *session) doubtsIndex() bool { return s.now.After(s.trustsUntil) }
+
+func (s *session) spendDoubt() {
+	if allLeft := s.now.Add(-doubts * time.Second); s.trustsUntil.Before(allLeft) {
+		s.trustsUntil = allLeft
+	}
+	if s.doubtsIndex() {
+		s.trustsUntil = s.trustsUntil.Add(time.Second)
+	}
 }
 
 // stakes returns those of r's keys that need attention. For most commands there are none.
@@ -42,7 +58,7 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 			look := span.Harm&(rules.DropsPending|rules.BringsExpiry) != 0 && rule.Guards(span.Harm)
 			if span.Harm&(rules.TakesKey|rules.SetsExpiry) != 0 {
 				may, sure := s.server.Keeper.MayBeStream(r.Args[i])
-				look = look || may || !sure && rule.Guards(span.Harm)
+				look = look || may || (!sure || s.doubtsIndex()) && rule.Guards(span.Harm)
 			}
 			if !look && span.Harm&(rules.MovesGroup|rules.BringsStream) == 0 {
 				continue
@@ -66,6 +82,9 @@ func (s *session) guardKeys(r *resp.Request) {
 		if s.unguarded(r, strictest, c.risk.FlawIn(r.Args)) || !s.judgeStakes(r, stakes) {
 			return
 		}
+	}
+	if slices.ContainsFunc(stakes, func(st stake) bool { return st.lookup != nil && !st.lookup.Exists }) {
+		s.spendDoubt()
 	}
 	for _, st := range stakes {
 		if s.refuses(r, st.finding) {
@@ -174,58 +193,4 @@ func groupIn(r *resp.Request) string {
 		return ""
 	}
 	return string(r.Args[2])
-}
-
-// guardDatabases serves FLUSHDB, FLUSHALL and SWAPDB.
-func (s *session) guardDatabases(r *resp.Request) {
-	reach := rules.ParseReach(r.Args, s.database())
-	rule := s.server.Keeper.Rules().Strictest(reach.DBs)
-	if rule == nil {
-		s.forward(private, r)
-		return
-	}
-	if s.rule = rule; s.unguarded(r, rule, reach.Flaw) || !s.settle() {
-		return
-	}
-	whole := s.finding(rule, nil)
-	if rule.Guards(rules.TakesDB) && s.refusesDatabases(r, reach.DBs, whole) {
-		return
-	}
-	event, release := s.event(audit.ClientRemove, r, whole), func() {}
-	if event.Rule, event.Error = "", ""; rules.Is(r.Args[0], "SWAPDB") {
-		release = s.server.Keeper.HoldAll(s.flush)
-		s.tx.change(streamName{}, "SWAPDB")
-	}
-	var e expectation
-	s.whenRun(&e, func(reply []byte) {
-		if release(); !failed(reply) {
-			s.server.Audit.Record(event)
-		}
-	})
-	s.send(private, r.Raw, e)
-}
-
-// refusesDatabases looks at every governed stream in dbs, until one is reason to refuse r.
-func (s *session) refusesDatabases(r *resp.Request, dbs []int, whole *finding) (refused bool) {
-	if s.tx != nil && s.tx.blind != "" && len(s.tx.coming) > 0 {
-		whole.refusal = whole.rule.RefuseBlind(s.tx.blind)
-		return s.refuses(r, whole)
-	}
-	all, unlisted := s.server.Redis.Databases(context.Background(), s.server.Keeper.Rules().Set, s.node)
-	all = slices.DeleteFunc(all, func(d streams.Database) bool { return dbs != nil && !slices.Contains(dbs, d.DB) })
-	err := streams.EachStream(context.Background(), all, nil, func(db int, keys []string) bool {
-		var stakes []stake
-		for _, key := range keys {
-			if rule := s.consult(db, []byte(key)); rule != nil && rule.Guards(rules.TakesDB) {
-				stakes = append(stakes, stake{&finding{rule: rule, db: db, key: key}, rules.TakesDB, streams.NewLookup(key, rule)})
-			}
-		}
-		refused = !s.judgeStakes(r, stakes) || slices.ContainsFunc(stakes, func(st stake) bool { return s.refuses(r, st.finding) })
-		return !refused
-	})
-	if err = cmp.Or(unlisted, err); err != nil && !refused {
-		whole.refusal = whole.rule.RefuseUnchecked(err)
-		return s.refuses(r, whole)
-	}
-	return refused
 }

@@ -64,6 +64,7 @@ type session struct {
 	asked      struct{ next, now bool } // ASKING holds for the next command; for the present one
 
 	rewriteSeen time.Time // see observeRewrite
+	trustsUntil time.Time // see doubts
 
 	// For the metrics:
 	rule      *rules.Rule // of the present command

@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -227,7 +230,7 @@ func TestAClusterUnderLoadMigratesGrowsAndFailsOver(t *testing.T) {
 	c.shows("/", "is healthy")
 }
 
-func TestADeadPrimaryDoesNotStopTheOthersBeingSwept(t *testing.T) {
+func TestADeadPrimaryStopsNothingElse(t *testing.T) {
 	c := newCluster(t, capped)
 	for _, node := range c.nodes {
 		require.NoError(t, node.ConfigSet(t.Context(), "cluster-require-full-coverage", "no").Err())
@@ -239,5 +242,25 @@ func TestADeadPrimaryDoesNotStopTheOthersBeingSwept(t *testing.T) {
 	c.shows("/metrics", "streamguard_upstream_up 0")
 	require.NoError(t, redistest.Fill(live.Client, key, 1000, nil))
 	redistest.Eventually(t, "it is swept", func() bool { return live.XLen(t.Context(), key).Val() < 200 })
-	assert.Equal(t, "+PONG\r\n", redistest.Dial(t, c.proxy.Addr).Do("PING"))
+
+	// Its port is shut until it is back, and a proxy can start without it.
+	dead, door := c.nodes[0], regexp.MustCompile(`node=` + c.nodes[0].Addr + ` listen=(\S+)`).FindStringSubmatch(c.proxy.Log())[1]
+	ping := func(addr string) error {
+		return redistest.Client(t, &redis.Options{Addr: addr}).Ping(t.Context()).Err()
+	}
+	redistest.Eventually(t, "its port is shut", func() bool { return errors.Is(ping(door), syscall.ECONNREFUSED) })
+	assert.NoError(t, ping(c.proxy.Addr))
+	second := siteFor(t, live, "node_port = 0\n"+capped).run("--upstream", dead.URL()+","+live.Addr)
+	redistest.Eventually(t, "another proxy serves", func() bool { return ping(second.Addr) == nil })
+	require.NoError(t, dead.Restart())
+	redistest.Eventually(t, "its port is open again", func() bool { return ping(door) == nil })
+}
+
+func TestNoListenerTakesThePortOfANodeThatIsDown(t *testing.T) {
+	c := newCluster(t, capped)
+	down := c.nodes[2]
+	down.Kill()
+	second := siteFor(t, c.nodes[0], "node_port = "+down.Port()+"\n"+capped).run()
+	c.namesNoNode(redistest.Dial(t, second.Addr).Do("CLUSTER NODES"))
+	assert.NoError(t, down.Restart())
 }

@@ -35,9 +35,9 @@ func main() {
 	parser := kong.Must(&args, kong.Name("streamguard"),
 		kong.Description("A Redis proxy that gives every producer of a stream one retention policy.\n\n"+
 			"Start with: streamguard plan --upstream HOST:PORT\n\nEach command's --help has examples."))
-	verb, err := parser.Parse(arguments())
+	verb, err := parser.Parse(config.HideArguments(os.Args[1:]))
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "streamguard: %s\nSee streamguard --help. An argument that starts with - goes after --.\n", login.ReplaceAllString(err.Error(), "://***@"))
+		fmt.Fprintf(os.Stderr, "streamguard: %s\nSee streamguard --help. An argument that starts with - goes after --.\n", config.Masked(err.Error()))
 		os.Exit(2)
 	}
 

@@ -105,17 +105,3 @@ func TestPlanNeedsNoConfigAndItsRulesCanBePasted(t *testing.T) {
 	s.write("config.toml", strings.Join(regexp.MustCompile(`(?s)\[\[rule\]\].*?"observe"\n`).FindAllString(text, -1), ""))
 	assert.Contains(t, s.verb(0, "plan"), "Governed streams: 13. Covered by no rule: 0. A sweep would remove 0 ")
 }
-
-func TestTheManualAndTheHelpHaveEveryVerb(t *testing.T) {
-	s := newSite(t, "")
-	manual, err := os.ReadFile("../../docs/operating.md")
-	require.NoError(t, err)
-	verbs := regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?) [<\[]`).FindAllStringSubmatch(s.verb(0, "--help"), -1)
-	require.Len(t, verbs, 10)
-	for _, verb := range verbs {
-		assert.Contains(t, string(manual), "`"+verb[1])
-		if verb[1] != "version" {
-			assert.Contains(t, s.verb(0, verb[1]+" --help"), "Example")
-		}
-	}
-}

@@ -72,7 +72,7 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 }
 
 func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
-	if err := p.redis.Ping(ctx); errors.Is(err, upstream.ErrLogin) {
+	if err := p.redis.Ping(ctx); errors.Is(err, upstream.ErrSettings) {
 		return err
 	} else if err != nil {
 		slog.Warn("clients get errors until Redis is up", "error", err)

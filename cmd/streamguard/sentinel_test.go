@@ -29,10 +29,30 @@ func startSentinel(t *testing.T, primary *redistest.Server, more string) *redist
 	return p.EndsWith(t)
 }
 
+func newReplicatedSite(t *testing.T) (s *site, replica *redistest.Server) {
+	s = newSite(t, "", "--repl-diskless-sync-delay", "0")
+	replica = redistest.Start(t, "--replicaof", "127.0.0.1", s.redis.Port())
+	redistest.Eventually(t, "the replica is in step", func() bool { return strings.Contains(s.redis.Info(t.Context(), "replication").Val(), "state=online") })
+	return s, replica
+}
+
+func TestAFailoverAfterAPauseLosesNoAcceptedEntry(t *testing.T) {
+	s, replica := newReplicatedSite(t)
+	sentinel := redistest.Dial(t, startSentinel(t, s.redis, "").Addr)
+	s.upstream = "redis+sentinel://streamguard:PASSWORD@" + sentinel.RemoteAddr().String() + "/main"
+	s.write("config.toml", capped)
+	writers := produce(t, redistest.Client(t, &redis.Options{Addr: s.run().Addr}), "plain", "plain")
+	redistest.Eventually(t, "the replica has writes", func() bool { return replica.XLen(t.Context(), "plain").Val() > 0 })
+	redistest.Eventually(t, "a failover begins", func() bool {
+		return s.redis.Do(t.Context(), "CLIENT", "PAUSE", 5000, "WRITE").Err() == nil && sentinel.Do("SENTINEL FAILOVER main") == "+OK\r\n"
+	})
+	writers.goOn(100)
+	assert.Zero(t, writers.kept(replica, "plain"))
+}
+
 func TestASentinelFailover(t *testing.T) {
-	s, ctx := newSite(t, "", "--repl-diskless-sync-delay", "0"), t.Context()
-	old, replica := s.redis, redistest.Start(t, "--replicaof", "127.0.0.1", s.redis.Port())
-	redistest.Eventually(t, "the replica is in step", func() bool { return strings.Contains(old.Info(ctx, "replication").Val(), "state=online") })
+	s, replica := newReplicatedSite(t)
+	old, ctx := s.redis, t.Context()
 
 	live, frozen := startSentinel(t, old, ""), startSentinel(t, redistest.Start(t), "")
 	require.NoError(t, frozen.OS().Signal(syscall.SIGSTOP))
@@ -86,7 +106,7 @@ func TestNothingThatWasKnownOutlivesAFailover(t *testing.T) {
 	assert.Contains(t, s.verb(1, "sweep"), "set sentinel_user and sentinel_password")
 	s.write("config.toml", "sentinel_password = 'secret'\n"+quiet)
 	assert.Contains(t, s.verb(1, "sweep --upstream redis+sentinel://"+sentinel.Addr+"/other"), "No such master")
-	assert.Contains(t, s.verb(1, "sweep --upstream redis://:secret@"+sentinel.Addr), "it is a Sentinel")
+	assert.Contains(t, s.verb(1, "sweep --upstream redis://:secret@"+sentinel.Addr), "is a Sentinel; write")
 
 	proxy := s.run()
 	s.shows("/", "Showing")
@@ -99,4 +119,23 @@ func TestNothingThatWasKnownOutlivesAFailover(t *testing.T) {
 	require.NoError(t, c.XAdd(ctx, &redis.XAddArgs{Stream: "s", Values: []string{"f", "v"}}).Err())
 	assert.ErrorContains(t, c.Del(ctx, "s:unseen").Err(), "RETENTION")
 	assert.EqualValues(t, 501, next.XLen(ctx, "s").Val())
+}
+
+func TestASentinelThatIsBehindNeverLeadsBack(t *testing.T) {
+	s := newSite(t, "")
+	next := redistest.Start(t)
+	behind, ahead := startSentinel(t, s.redis, "sentinel config-epoch main 1"), startSentinel(t, next, "sentinel config-epoch main 2")
+	s.upstream = "redis+sentinel://streamguard:PASSWORD@" + behind.Addr + "," + ahead.Addr + "/main"
+	s.write("config.toml", capped)
+	proxy := s.run()
+	redistest.Dial(t, proxy.Addr).Do("XADD s * f v")
+	assert.EqualValues(t, 1, next.XLen(t.Context(), "s").Val())
+
+	ahead.Kill()
+	next.Kill()
+	redistest.Eventually(t, "it has noticed", func() bool { return strings.Contains(proxy.Log(), "a Sentinel is not answering") })
+	for range 3 {
+		assert.Contains(t, redistest.Dial(t, proxy.Addr).Do("XADD s * f v"), "cannot reach Redis")
+		time.Sleep(100 * time.Millisecond) // for another round of questions
+	}
 }

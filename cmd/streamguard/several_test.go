@@ -105,6 +105,19 @@ func TestAnotherProxySeesANewGroupWithinASecondOrMaxLenWrites(t *testing.T) {
 	assert.Equal(t, [2]int{501, 502}, [2]int{s.length("s:busy"), s.length("s:slow")})
 }
 
+func TestAStreamMadeThroughOneProxyIsGuardedByAnotherAtOnce(t *testing.T) {
+	config := strings.Replace(capped, "50ms", "1h", 1)
+	sites, proxies := several(t, config, config)
+	sites[1].shows("/", "Showing")
+	redistest.Dial(t, proxies[0].Addr).Pipeline("XGROUP CREATE s g 0 MKSTREAM", "XADD s * f v")
+	other := redistest.Dial(t, proxies[1].Addr)
+	for range 10 {
+		for _, reply := range other.Pipeline("DEL s", "SET s v", "EXPIRE s 10", "RENAME s x") {
+			assert.Contains(t, reply, "-RETENTION")
+		}
+	}
+}
+
 func TestDriftShowsInTheHashAndTheTightestLimitWins(t *testing.T) {
 	loose := strings.Replace(capped, "100", "5000", 1)
 	sites, proxies := several(t, loose, "# the same rules\n"+strings.Replace(loose, "5000", "5_000", 1), capped)

@@ -30,12 +30,12 @@ func issue(t *testing.T, dir string) *tls.Config {
 }
 
 // newTLSSite has Redis demand a certificate on a port of its own, which is the site's upstream.
-func newTLSSite(t *testing.T) (*site, *tls.Config) {
+func newTLSSite(t *testing.T, options ...string) (*site, *tls.Config) {
 	s := newSite(t, "")
 	client := issue(t, s.dir)
 	port, err := redistest.FreePort()
 	require.NoError(t, err)
-	s.redis = redistest.Start(t, "--tls-port", port, "--tls-cert-file", s.dir+"/redis.crt", "--tls-key-file", s.dir+"/redis.key", "--tls-ca-cert-file", s.dir+"/ca.crt")
+	s.redis = redistest.Start(t, append(options, "--tls-port", port, "--tls-cert-file", s.dir+"/redis.crt", "--tls-key-file", s.dir+"/redis.key", "--tls-ca-cert-file", s.dir+"/ca.crt")...)
 	s.upstream = "rediss://streamguard:PASSWORD@127.0.0.1:" + port
 	s.write("config.toml", toClients+toRedis+capped)
 	return s, client
@@ -114,4 +114,17 @@ func TestTheProxysCertificateIsNoClientsLogin(t *testing.T) {
 	guest := redistest.Client(t, &redis.Options{Addr: proxy.Addr, TLSConfig: client})
 	assert.Equal(t, "default", guest.Do(t.Context(), "ACL", "WHOAMI").Val())
 	assert.NoError(t, guest.Set(t.Context(), "k", "on a lane, where the proxy's user could not", 0).Err())
+}
+
+func TestWithoutRESETClientsAreServedOnlyIfTheCertificateIsNoLogin(t *testing.T) {
+	s, client := newTLSSite(t, "--rename-command", "RESET", "", "--rename-command", "ACL", "")
+	require.NoError(t, s.redis.ConfigSet(t.Context(), "requirepass", "secret").Err())
+	proxy := s.run()
+	ask := func(password string) error {
+		return redistest.Client(t, &redis.Options{Addr: proxy.Addr, TLSConfig: client, Password: password}).XLen(t.Context(), "s").Err()
+	}
+	assert.NoError(t, ask("secret"))
+	assert.ErrorContains(t, ask(""), "NOAUTH")
+	_ = s.redis.ConfigSet(t.Context(), "tls-auth-clients-user", "CN") // older servers have no such login
+	assert.Error(t, ask(""))
 }

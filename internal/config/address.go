@@ -24,7 +24,7 @@ func (a Address) String() string {
 
 // Upstream is Redis, and the proxy's own login there. It prints without the login.
 type Upstream struct {
-	Address                   // with Primary, the Sentinels' addresses and commas between
+	Address                   // those of Sentinels or a Cluster's nodes have commas between
 	Primary            string // the name by which Sentinel knows Redis; empty without Sentinel
 	TLS                bool
 	Username, Password string
@@ -64,15 +64,38 @@ func (v value) optionalAddress() (Address, error) {
 	return v.address()
 }
 
-func (v value) upstream() (Upstream, error) {
+func (v value) upstream() (u Upstream, err error) {
 	s, _ := v.raw.(string)
 	if s = strings.TrimSpace(s); s != "" && !strings.Contains(s, "://") {
 		s = "redis://" + s
 	}
-	if scheme, rest, ok := strings.Cut(s, "+sentinel://"); ok {
-		return sentinels(scheme, rest)
+	scheme, rest, _ := strings.Cut(s, "://")
+	if scheme == "unix" {
+		return parseURL(s)
 	}
-	return parseURL(s)
+	login := rest[:strings.LastIndexByte(rest, '@')+1]
+	hosts, path, _ := strings.Cut(rest[len(login):], "/")
+	name, port := "", ""
+	if plain, sentinel := strings.CutSuffix(scheme, "+sentinel"); sentinel {
+		name, path, _ = strings.Cut(path, "/")
+		if scheme, port = plain, ":26379"; name == "" || hosts == "" || strings.ContainsAny(name, "?#") {
+			return Upstream{}, errors.New("must be redis+sentinel://[user:password@]host:port[,host:port]/name, with the name that Sentinel monitors")
+		}
+	}
+	var addrs []string
+	for host := range strings.SplitSeq(hosts, ",") {
+		if host = strings.TrimSpace(host); host == "" {
+			return u, errors.New("lacks a host")
+		} else if !hostAndPort(host) {
+			host += port
+		}
+		if u, err = parseURL(scheme + "://" + login + host + "/" + path); err != nil {
+			return u, err
+		}
+		addrs = append(addrs, u.Addr)
+	}
+	u.Addr, u.Primary = strings.Join(addrs, ","), name
+	return u, nil
 }
 
 func parseURL(s string) (Upstream, error) {
@@ -82,38 +105,16 @@ func parseURL(s string) (Upstream, error) {
 		return Upstream{}, errors.New("must be host:port, redis://[user:password@]host:port, rediss://… for TLS, unix:///path or " +
 			"redis+sentinel://host:port/name, with any special characters in the password percent-encoded")
 	case o.DB != 0:
-		return Upstream{}, errDatabase
+		return Upstream{}, errors.New("takes no database, since each client selects its own; drop the number and set db in a rule")
 	}
 	return Upstream{Address: Address{o.Network, o.Addr}, TLS: o.TLSConfig != nil, Username: o.Username, Password: o.Password}, nil
-}
-
-var errDatabase = errors.New("takes no database, since each client selects its own; drop the number and set db in a rule")
-
-// sentinels reads [user:password@]host[:port][,host[:port]]/name.
-func sentinels(scheme, rest string) (u Upstream, err error) {
-	login := rest[:strings.LastIndexByte(rest, '@')+1]
-	hosts, name, _ := strings.Cut(rest[len(login):], "/")
-	var addrs []string
-	for host := range strings.SplitSeq(hosts, ",") {
-		if host = strings.TrimSpace(host); host != "" && !hostAndPort(host) {
-			host += ":26379"
-		}
-		if u, err = parseURL(scheme + "://" + login + host); err != nil || host == "" || name == "" || strings.ContainsAny(name, "?#") {
-			return Upstream{}, errors.New("must be redis+sentinel://[user:password@]host:port[,host:port]/name, with the name that Sentinel monitors")
-		}
-		addrs = append(addrs, u.Addr)
-	}
-	if u.Addr, u.Primary = strings.Join(addrs, ","), strings.TrimSuffix(name, "/"); strings.Contains(u.Primary, "/") {
-		return Upstream{}, errDatabase
-	}
-	return u, nil
 }
 
 // host reads the name by which clients know this machine.
 func (v value) host() (string, error) {
 	s, _ := v.raw.(string)
 	s = strings.Trim(s, " []")
-	if _, err := netip.ParseAddr(s); err != nil && !hostName.MatchString(s) {
+	if ip, err := netip.ParseAddr(s); ip.IsUnspecified() || err != nil && !hostName.MatchString(s) {
 		return "", errors.New("must be a host's name or IP address, without a port")
 	}
 	return s, nil

@@ -184,3 +184,22 @@ func TestTheManualHasEverySettingAndTheShippedConfigLoads(t *testing.T) {
 		assert.Regexp(t, "(?m)^\\| (`\\w+`, )?`"+key+"`(, `\\w+`)? \\|", string(manual))
 	}
 }
+
+func TestUpstreams(t *testing.T) {
+	at := func(addr string) Address { return Address{"tcp", addr} }
+	for text, want := range map[string]Upstream{
+		"rediss://u:p%40@h":                    {Address: at("h:6379"), TLS: true, Username: "u", Password: "p@"},
+		"a:1, [::1]:2":                         {Address: at("a:1,[::1]:2")},
+		"redis+sentinel://:a,b@s1,s2:5/main/0": {Address: at("s1:26379,s2:5"), Primary: "main", Password: "a,b"},
+		"rediss+sentinel://s1:1/main/":         {Address: at("s1:1"), Primary: "main", TLS: true},
+		"unix://:p@/run/r.sock":                {Address: Address{"unix", "/run/r.sock"}, Password: "p"},
+	} {
+		got, err := value{text}.upstream()
+		require.NoError(t, err, text)
+		assert.Equal(t, want, got)
+	}
+	for _, wrong := range []string{"", "redis+sentinel://s1:1", "redis+sentinel:///main", "redis+sentinel://s/main/2", "rediss://h?skip_verify=true", "http://h:1", "a:1,"} {
+		_, err := value{wrong}.upstream()
+		assert.Error(t, err, wrong)
+	}
+}

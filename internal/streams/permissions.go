@@ -80,7 +80,10 @@ func missingAt(ctx context.Context, client *redis.Client, set rules.Set, cluster
 	}
 	for _, rule := range set {
 		for _, pattern := range rule.Match {
-			ask(need{"~" + rules.Escape(pattern.String()), "type KEY"}, pattern.Example("streamguard"))
+			keys := "~" + rules.Escape(pattern.String())
+			if ask(need{keys, "type KEY"}, pattern.Example("streamguard")); !rule.Observe {
+				ask(need{keys, "xtrim KEY ? ?"}, pattern.Example("streamguard"))
+			}
 		}
 	}
 
@@ -96,7 +99,7 @@ func missingAt(ctx context.Context, client *redis.Client, set rules.Set, cluster
 		case !redis.IsPermissionError(reply.Err()):
 		case strings.Contains(reply.Err().Error(), "to run") == (asked[i][0] == '+'):
 			lacks = asked[i]
-		case strings.Contains(reply.String(), " streamguard:"):
+		case asked[i][0] == '+' && strings.Contains(reply.String(), " streamguard:"):
 			lacks = "~streamguard:*"
 		}
 		if lacks != "" && !slices.Contains(missing, lacks) {

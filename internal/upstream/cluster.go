@@ -57,7 +57,7 @@ func list(ctx context.Context, from *Node) (all []listing, err error) {
 		endpoint, rest, _ := strings.Cut(fields[1], "@")
 		host, port := splitEndpoint(endpoint)
 		l := listing{id: fields[0], addr: net.JoinHostPort(cmp.Or(host, from.host()), port), myself: strings.Contains(fields[2], "myself")}
-		if l.myself && from != from.upstream.seed { // a node that has moved can be wrong about its own address
+		if l.myself && !from.isSeed() { // a node that has moved can be wrong about its own address
 			l.addr = from.Addr
 		}
 		if names := strings.Split(rest, ","); len(names) > 1 {
@@ -98,7 +98,7 @@ func (u *Upstream) askCluster(ctx context.Context, from *Node) error {
 	old := u.Layout()
 	// A node that was reset has no slots in view, and one that took over an address knows no member.
 	if old.Cluster && (!slices.ContainsFunc(view, func(l listing) bool { return l.ranges != nil }) ||
-		from != u.seed && !slices.ContainsFunc(view, func(l listing) bool { return old.byID(l.id) != nil })) {
+		!from.isSeed() && !slices.ContainsFunc(view, func(l listing) bool { return old.byID(l.id) != nil })) {
 		return errStranger
 	}
 	next := &Layout{Known: true, Cluster: true, owners: new([slots]*Node)}
@@ -139,7 +139,7 @@ func (u *Upstream) askCluster(ctx context.Context, from *Node) error {
 }
 
 // refreshCluster asks members at random, those that are up first, until one answers. The
-// configured address comes last: its name may lead to nodes that no member knows yet.
+// configured addresses come last: their names may lead to nodes that no member knows yet.
 func (u *Upstream) refreshCluster(ctx context.Context) {
 	members := slices.Clone(u.Layout().Members)
 	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })

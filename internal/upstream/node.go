@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,8 @@ func (n *Node) retire(why error) {
 	}
 }
 
+func (n *Node) isSeed() bool { return slices.Contains(n.upstream.seeds, n) }
+
 func (n *Node) host() string {
 	if n.Network == "unix" {
 		return "127.0.0.1"
@@ -58,22 +61,21 @@ func (n *Node) host() string {
 	return host
 }
 
-// Dial opens a connection, which Secure must follow.
-func (n *Node) Dial(ctx context.Context) (net.Conn, error) {
+// Dial opens a connection. If it returns a TLS config too, Secure must follow.
+func (n *Node) Dial(ctx context.Context) (net.Conn, *tls.Config, error) {
 	if err := context.Cause(n.Life); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return (&net.Dialer{Timeout: Timeout}).DialContext(ctx, n.Network, n.Addr)
+	c := n.upstream.tls.Load().Clone()
+	if c != nil {
+		c.ServerName = cmp.Or(c.ServerName, *n.name.Load(), n.host())
+	}
+	conn, err := (&net.Dialer{Timeout: Timeout}).DialContext(ctx, n.Network, n.Addr)
+	return conn, c, err
 }
 
-// Secure starts TLS on conn, and returns nil if the upstream has none. If it fails, conn is closed.
-func (n *Node) Secure(ctx context.Context, conn net.Conn) (*tls.Conn, error) {
-	c := n.upstream.tls.Load()
-	if c == nil {
-		return nil, nil
-	}
-	c = c.Clone()
-	c.ServerName = cmp.Or(c.ServerName, *n.name.Load(), n.host())
+// Secure starts TLS on conn, and closes it if that fails.
+func Secure(ctx context.Context, conn net.Conn, c *tls.Config) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	secure := tls.Client(conn, c)
@@ -84,24 +86,12 @@ func (n *Node) Secure(ctx context.Context, conn net.Conn) (*tls.Conn, error) {
 	return secure, nil
 }
 
-// ShowsCertificate reports whether Secure may present the proxy's own.
-func (n *Node) ShowsCertificate() bool {
-	c := n.upstream.tls.Load()
-	return c != nil && len(c.Certificates) > 0
-}
-
 func (n *Node) connect(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := n.Dial(ctx)
-	if err != nil {
-		return nil, err
+	conn, c, err := n.Dial(ctx)
+	if err != nil || c == nil {
+		return conn, err
 	}
-	switch secure, err := n.Secure(ctx, conn); {
-	case err != nil:
-		return nil, err
-	case secure != nil:
-		return secure, nil
-	}
-	return conn, nil
+	return Secure(ctx, conn, c)
 }
 
 // DB returns the proxy's own client for one of the node's databases.

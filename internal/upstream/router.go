@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -50,7 +49,7 @@ func (r router) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 			}
 			return err
 		}
-		if err = next(ctx, cmds); errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
+		if err = next(ctx, cmds); timedOut(err) {
 			r.stall()
 		}
 		if l := r.upstream.Layout(); l.Known && !l.Cluster || !r.follow(ctx, cmds) {

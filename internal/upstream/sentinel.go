@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,25 +15,17 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const (
-	// askEvery is how often each Sentinel is asked. Asking sees a promotion sooner than the
-	// +switch-master event, which waits for the other replicas, and cannot miss one.
-	askEvery = 100 * time.Millisecond
-	// A silent Sentinel's last answer counts for believedFor, and while the primary is up.
-	believedFor = 5 * time.Second
-)
+// askEvery is how often each Sentinel is asked. Asking sees a promotion sooner than the
+// +switch-master event, which waits for the other replicas, and cannot miss one.
+const askEvery = 100 * time.Millisecond
 
-var (
-	errNoPrimary  = errors.New("no Sentinel has named the primary yet")
-	errFailedOver = errors.New("Sentinel has replaced this primary")
-)
+var errFailedOver = errors.New("Sentinel has replaced this primary")
 
 // A sentinel is one Sentinel, and its last answer. The upstream's mutex guards that.
 type sentinel struct {
 	*Node
-	primary  string
-	epoch    int64
-	answered time.Time
+	primary string
+	epoch   int64
 }
 
 func (u *Upstream) askSentinel(ctx context.Context, s *sentinel) error {
@@ -42,13 +35,13 @@ func (u *Upstream) askSentinel(ctx context.Context, s *sentinel) error {
 	_, err := s.DB(0).Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.BatchProcess(ctx, state, address) })
 	switch {
 	case rejected(err) || redis.IsPermissionError(err):
-		return fmt.Errorf("%w at Sentinel %s (%s); set sentinel_user and sentinel_password", ErrLogin, s, err.Error())
+		return fmt.Errorf("%w: Sentinel %s rejects its login (%s); set sentinel_user and sentinel_password", ErrSettings, s, err.Error())
 	case err != nil || len(address.Val()) != 2:
-		return fmt.Errorf("Sentinel %s: %w", s, err)
+		return fmt.Errorf("Sentinel %s: %w", s, cmp.Or(err, errUnknown))
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	s.primary, s.answered = net.JoinHostPort(address.Val()[0], address.Val()[1]), time.Now()
+	s.primary = net.JoinHostPort(address.Val()[0], address.Val()[1])
 	s.epoch, _ = strconv.ParseInt(state.Val()["config-epoch"], 10, 64)
 	return nil
 }
@@ -80,6 +73,7 @@ func (u *Upstream) follow(ctx context.Context, s *sentinel) {
 }
 
 // choosePrimary goes by the answer with the highest epoch, and on a tie stays where it is.
+// A silent Sentinel's last answer still counts, so one that is behind can never lead back.
 func (u *Upstream) choosePrimary() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -87,10 +81,7 @@ func (u *Upstream) choosePrimary() {
 	current := old.Primaries[0]
 	var best *sentinel
 	for _, s := range u.sentinels {
-		if s.primary == "" || time.Since(s.answered) > believedFor && !current.Up() {
-			continue
-		}
-		if best == nil || s.epoch > best.epoch || s.epoch == best.epoch && s.primary == current.Addr {
+		if s.primary != "" && (best == nil || s.epoch > best.epoch || s.epoch == best.epoch && s.primary == current.Addr) {
 			best = s
 		}
 	}

@@ -8,11 +8,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,7 +32,7 @@ type Upstream struct {
 	layout   atomic.Pointer[Layout]
 	distrust atomic.Pointer[func()] // see Watch
 
-	seed      *Node // at the configured address; nil with Sentinel
+	seeds     []*Node // at the configured addresses, without Sentinel
 	sentinels []*sentinel
 
 	mu    sync.Mutex // held while the layout is replaced
@@ -64,14 +66,16 @@ func (debugLog) Printf(ctx context.Context, format string, args ...any) {
 // New returns c's upstream. Connections open when they are needed.
 func New(c *config.Config) (*Upstream, error) {
 	u := &Upstream{config: c.Upstream, nodes: map[string]*Node{}}
-	first := u.newNode(c.Upstream.Address, u.login())
-	if c.Upstream.Primary == "" {
-		u.seed = first
-	} else {
-		first.retire(errNoPrimary)
-		for addr := range strings.SplitSeq(c.Upstream.Addr, ",") {
+	for addr := range strings.SplitSeq(c.Upstream.Addr, ",") {
+		if c.Upstream.Primary != "" {
 			u.sentinels = append(u.sentinels, &sentinel{Node: u.newNode(tcp(addr), c.Sentinel)})
+		} else {
+			u.seeds = append(u.seeds, u.newNode(config.Address{Network: c.Upstream.Network, Addr: addr}, u.login()))
 		}
+	}
+	first := u.newNode(c.Upstream.Address, u.login())
+	if first.retire(errUnknown); len(u.seeds) == 1 {
+		first = u.seeds[0]
 	}
 	u.layout.Store(&Layout{Primaries: []*Node{first}, Replaced: make(chan struct{})})
 	secure, err := c.TLSForRedis()
@@ -95,7 +99,7 @@ func (u *Upstream) Layout() *Layout { return u.layout.Load() }
 func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 	switch {
 	case u.Layout().Known:
-	case u.seed == nil:
+	case u.seeds == nil:
 		err = u.askSentinels(ctx)
 	default:
 		err = u.identify(ctx)
@@ -103,22 +107,37 @@ func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 	return u.Layout(), err
 }
 
-// identify asks the configured address what it is. HELLO needs no permission.
-func (u *Upstream) identify(ctx context.Context) error {
-	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
-	err := u.seed.DB(0).Process(ctx, hello)
+var errUnknown = errors.New("no primary is known yet")
+
+// identify asks the configured addresses in turn what they are.
+func (u *Upstream) identify(ctx context.Context) (err error) {
+	for _, seed := range u.seeds {
+		failure := u.identifyAt(ctx, seed)
+		if err = errors.Join(err, failure); failure == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+func (u *Upstream) identifyAt(ctx context.Context, seed *Node) error {
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello") // it needs no permission
+	err := seed.DB(0).Process(ctx, hello)
 	hidden := redis.HasErrorPrefix(err, "unknown command")
 	switch mode := hello.Val()["mode"]; {
 	case mode == "sentinel":
-		return fmt.Errorf(`it is a Sentinel; set upstream = "redis+sentinel://%s/NAME"`, u.seed)
-	case mode == "cluster" || hidden && u.seed.DB(0).ClusterNodes(ctx).Err() == nil:
-		return u.askCluster(ctx, u.seed)
+		seed.retire(fmt.Errorf(`%w: %s is a Sentinel; write "redis+sentinel://%[2]s/NAME"`, ErrSettings, seed))
+		return context.Cause(seed.Life)
+	case mode == "cluster" || hidden && seed.DB(0).ClusterNodes(ctx).Err() == nil:
+		return u.askCluster(ctx, seed)
 	case err != nil && !hidden:
 		return err
+	case len(u.seeds) > 1:
+		return fmt.Errorf("%w: several addresses are for a Cluster, and %s is not in one", ErrSettings, seed)
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.replace(&Layout{Known: true, Primaries: []*Node{u.seed}})
+	u.replace(&Layout{Known: true, Primaries: []*Node{seed}})
 	return nil
 }
 
@@ -166,8 +185,8 @@ func (u *Upstream) For(db int, key string) *redis.Client {
 	return u.Entry().DB(db)
 }
 
-// ErrLogin means that Redis is up but rejects the proxy's own credentials.
-var ErrLogin = errors.New("Redis rejects streamguard's own login")
+// ErrSettings means that Redis is up, but that waiting will not make it serve the proxy.
+var ErrSettings = errors.New("streamguard cannot use this upstream")
 
 // Ping returns an error unless Redis is serving the proxy.
 func (u *Upstream) Ping(ctx context.Context) error {
@@ -175,17 +194,23 @@ func (u *Upstream) Ping(ctx context.Context) error {
 	if err == nil {
 		err = u.Entry().DB(0).Ping(ctx).Err()
 	}
+	hint := ""
 	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
-	case err == nil || errors.Is(err, ErrLogin):
+	case err == nil || errors.Is(err, ErrSettings):
 		return err
 	case rejected(err):
-		return fmt.Errorf(`%w (%w); put USER:PASSWORD@ before the host in upstream, or give the password in STREAMGUARD_PASSWORD or password_file`, ErrLogin, err)
+		return fmt.Errorf("%w: Redis rejects its login (%w); put USER:PASSWORD@ before the host in upstream, "+
+			"or give the password in STREAMGUARD_PASSWORD or password_file", ErrSettings, err)
 	case redis.IsPermissionError(err):
-		return fmt.Errorf("%w (%w); give the user in upstream the permissions in docs/deployment.md", ErrLogin, err)
+		return fmt.Errorf("%w: %w; give the user in upstream the permissions in docs/deployment.md", ErrSettings, err)
 	case untrusted:
-		return fmt.Errorf("cannot trust Redis at %s: %w; set upstream_ca to its CA's certificate, or upstream_name to the name in its own", u.config, err)
+		hint = "; set upstream_ca to its CA's certificate, or upstream_name to the name in its own"
+	case u.config.TLS && !errors.Is(err, syscall.ECONNREFUSED):
+		hint = "; check that this port takes TLS, and whether it needs upstream_cert"
+	case errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF):
+		hint = "; if this port takes TLS, write rediss://"
 	}
-	return fmt.Errorf("cannot reach Redis at %s: %w", u.config, err)
+	return fmt.Errorf("cannot reach Redis at %s: %w%s", u.config, err, hint)
 }
 
 func rejected(err error) bool { return redis.IsAuthError(err) || redis.HasErrorPrefix(err, "AUTH") }
@@ -200,7 +225,7 @@ func (u *Upstream) Close() {
 	for _, s := range u.sentinels {
 		s.retire(redis.ErrClosed)
 	}
-	if u.seed != nil {
-		u.seed.retire(redis.ErrClosed)
+	for _, n := range u.seeds {
+		n.retire(redis.ErrClosed)
 	}
 }

@@ -30,7 +30,7 @@ func (u *Upstream) Watch(ctx context.Context, distrust func()) {
 		running.Go(func() { u.follow(ctx, s) })
 	}
 	running.Go(func() {
-		for u.seed != nil && pause(ctx, KeepAliveEvery) {
+		for u.seeds != nil && pause(ctx, KeepAliveEvery) {
 			if l := u.Layout(); l.Cluster {
 				u.refreshCluster(ctx)
 			} else {
@@ -75,19 +75,24 @@ func pause(ctx context.Context, d time.Duration) bool {
 // watch holds a connection open, to notice at once when the node goes.
 func (n *Node) watch(ctx context.Context) {
 	const retry = 100 * time.Millisecond
+	defer n.stalled.Store(false)
 	for first := true; first || pause(ctx, retry); first = false {
 		conn, err := n.connect(ctx, "", "")
-		if err != nil {
+		if n.stalled.Store(timedOut(err)); err != nil {
 			continue
 		}
 		if u := n.upstream; !first {
-			if u.doubt(); n == u.seed {
+			if u.doubt(); n.isSeed() {
 				_ = u.identify(ctx) // it may have come back as a Cluster
 			}
 		}
 		n.hold(ctx, conn)
 		n.upstream.doubt()
 	}
+}
+
+func timedOut(err error) bool {
+	return errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 }
 
 var ping = resp.Command("PING")
@@ -100,7 +105,6 @@ func (n *Node) hold(ctx context.Context, conn net.Conn) {
 		_, _ = conn.Write(resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password))
 	}
 	n.held.Store(&conn)
-	defer n.stalled.Store(false)
 	defer n.held.CompareAndSwap(&conn, nil)
 	var err error
 	for ignored, silent := make([]byte, 256), time.Duration(0); err == nil && silent < 5*Timeout; {

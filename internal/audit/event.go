@@ -1,0 +1,58 @@
+package audit
+
+import (
+	"strings"
+
+	"streamguard/rules"
+)
+
+// An Action is the kind of an event. Users store these words.
+type Action string
+
+// The actions.
+const (
+	Refuse       Action = "refuse"        // a client's command was refused
+	ClientRemove Action = "client_remove" // a client's command removed entries
+	Trim         Action = "trim"          // entries were removed after writes
+	Sweep        Action = "sweep"         // a sweep removed entries
+	Loss         Action = "loss"          // entries that a group needed were dropped
+	Defer        Action = "defer"         // a cut was deferred
+	Doubt        Action = "doubt"         // a limit could not be applied
+	Release      Action = "release"       // an operator moved a group past its backlog
+	Purge        Action = "purge"         // an operator removed entries
+	Regroup      Action = "group"         // a client moved a group's position
+	Expire       Action = "expire"        // a client set an expiry on a stream
+	Rewrite      Action = "rewrite"       // observed only: a client's own trim clause would be replaced
+	Abort        Action = "abort"         // observed only: a transaction would have been aborted
+	Reclaim      Action = "reclaim"       // stuck entries were handed to a consumer
+	Vanish       Action = "vanish"        // pending IDs whose entries are gone were cleared
+	DeadLetter   Action = "dead_letter"   // entries became dead letters
+	Dismiss      Action = "dismiss"       // consumers past consumer_ttl were removed
+	Replay       Action = "replay"        // an operator gave dead letters back
+	Withhold     Action = "withhold"      // exhausted entries stay pending, because dead letters are limited
+	Reload       Action = "reload"        // the config was read again
+
+	check Action = "check" // the log was shown to be writable
+)
+
+// An Event is one line. Zero fields are left out.
+type Event struct {
+	Action  Action
+	DB      int
+	Key     string
+	Rule    string
+	Command string
+	Group   string
+	Trim    rules.Trim
+	Removed int64
+	Entries int64 // concerned, but not removed
+	// Observed marks what did not happen, because the rule only observes. Removed is then
+	// how much would go.
+	Observed bool
+	Client   string
+	User     string
+	Error    string
+}
+
+// Host returns Client without its port.
+func (e *Event) Host() string { return e.Client[:max(0, strings.LastIndexByte(e.Client, ':'))] }
