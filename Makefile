@@ -1,7 +1,7 @@
 # Programs that scripts/need has installed come after those already on PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
 
-.PHONY: build demo test test-deploy bench dist
+.PHONY: build demo test test-clients test-deploy bench dist
 
 build:
 	go build -buildvcs=auto -o bin/streamguard ./cmd/streamguard
@@ -13,6 +13,12 @@ demo: build
 test:
 	@scripts/need redis haproxy
 	go test -race -count=1 ./...
+
+# Real clients through the proxy. For Debian, with Node.js 20 or later.
+test-clients:
+	@scripts/need redis redis-cli python3-redis npm
+	cd cmd/streamguard/testdata/clients && npm ci --ignore-scripts --no-audit --no-fund
+	go test -count=1 -tags clients -run RealClients ./cmd/streamguard
 
 # The status page in Chromium, the alerts in promtool, and the installs. For Debian.
 test-deploy:
