@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [deploy]
+  build-tags: [clients, deploy, limits]
 linters:
   default: standard
   enable: [errorlint, gocritic, misspell, nolintlint, unconvert, unparam]

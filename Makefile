@@ -1,7 +1,7 @@
 # Programs that scripts/need has installed come after those already on PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
 
-.PHONY: build demo test test-clients test-deploy bench dist
+.PHONY: build demo test test-clients test-limits test-deploy bench dist
 
 build:
 	go build -buildvcs=auto -o bin/streamguard ./cmd/streamguard
@@ -19,6 +19,11 @@ test-clients:
 	@scripts/need redis redis-cli python3-redis npm
 	cd cmd/streamguard/testdata/clients && npm ci --ignore-scripts --no-audit --no-fund
 	go test -count=1 -tags clients -run RealClients ./cmd/streamguard
+
+# Input limits and memory.
+test-limits:
+	@scripts/need redis
+	go test -count=1 -tags limits -run TestLimits ./cmd/streamguard
 
 # The status page in Chromium, the alerts in promtool, and the installs. For Debian.
 test-deploy:

@@ -13,10 +13,14 @@ type streamName struct {
 // foresight is what a guard must allow for in a transaction, since a look-up sees none of
 // the commands that are queued. The methods on transaction below take nil for none.
 type foresight struct {
-	acks   map[streamName]streams.Acks
-	blind  string              // a queued command that makes look-ups unreliable
-	coming map[streamName]bool // keys that may hold a stream, or more entries, by then
+	acks       map[streamName]streams.Acks
+	blind      string              // a queued command that makes look-ups unreliable
+	coming     map[streamName]bool // keys that may hold a stream, or more entries, by then
+	overflowed bool                // any key may
 }
+
+// mostForeseen bounds the streams that a transaction keeps notes on. Past it, guards refuse.
+const mostForeseen = 10_000
 
 // credit notes an XACK. One with a bad ID acknowledges nothing.
 func (tx *transaction) credit(stream streamName, group string, words [][]byte) {
@@ -31,6 +35,9 @@ func (tx *transaction) credit(stream streamName, group string, words [][]byte) {
 		tx.acks = map[streamName]streams.Acks{}
 	}
 	if tx.acks[stream] == nil {
+		if len(tx.acks) == mostForeseen {
+			return
+		}
 		tx.acks[stream] = streams.Acks{}
 	}
 	if tx.acks[stream][group] == nil {
@@ -52,10 +59,16 @@ func (tx *transaction) expect(stream streamName) {
 	if tx.coming == nil {
 		tx.coming = map[streamName]bool{}
 	}
-	tx.coming[stream] = true
+	if len(tx.coming) < mostForeseen {
+		tx.coming[stream] = true
+	} else {
+		tx.overflowed, tx.blind = true, "writes to over 10,000 streams"
+	}
 }
 
-func (tx *transaction) expects(stream streamName) bool { return tx != nil && tx.coming[stream] }
+func (tx *transaction) expects(stream streamName) bool {
+	return tx != nil && (tx.overflowed || tx.coming[stream])
+}
 
 // change notes a command that may give a key a stream with other groups.
 func (tx *transaction) change(stream streamName, command string) {

@@ -89,9 +89,15 @@ func (s *session) xdel(r *resp.Request) {
 
 // audited returns the expectation that audits how many entries r removes.
 func (s *session) audited(r *resp.Request, f *finding) (e expectation) {
-	event := s.event(audit.ClientRemove, r, f)
-	event.Error = ""
+	// A transaction holds many of these, so they share all but the key.
+	event, key := s.event(audit.ClientRemove, r, f), f.key
+	if event.Key, event.Error = "", ""; s.lastRemoval == nil || *s.lastRemoval != event {
+		s.lastRemoval = new(event)
+	}
+	shared := s.lastRemoval
 	s.whenRun(&e, func(reply []byte) {
+		event := *shared
+		event.Key = key
 		counts := integers(reply)
 		for _, n := range counts {
 			if reply[0] == ':' || n == 1 { // XDELEX and XACKDEL give a code for each ID

@@ -16,6 +16,8 @@ import (
 const (
 	// A session has at most laneWindow commands and about laneBytes on a lane at a time,
 	// and sends a request over largeRequest on its own connection.
+	// The window starts small, so that a client that does not read shows it early.
+	firstWindow  = 32
 	laneWindow   = 1024
 	laneBytes    = 1 << 20
 	largeRequest = 256 << 10

@@ -19,13 +19,13 @@ type link struct {
 	monitored atomic.Bool
 	// frozen counts the reasons why sessions must keep off this lane for now.
 	frozen atomic.Int32
+	dead   atomic.Bool // set under mu
 	closed chan struct{}
 
 	mu       sync.Mutex
 	queue    []expectation
 	out      []byte
 	flushing bool // some goroutine will write out
-	dead     bool
 
 	writing sync.Mutex
 	spare   []byte
@@ -44,6 +44,8 @@ type expectation struct {
 
 	// edit, if set, gets the whole reply and returns what the client gets in its place.
 	edit func(reply []byte) []byte
+	// tap, if set, sees the reply in pieces.
+	tap func(piece []byte)
 	// answered, if set, gets the start of the reply's first line once all of it has
 	// arrived, or nothing if it never will. It must not block.
 	answered func(head []byte)
@@ -68,7 +70,7 @@ func (e *expectation) join(other *expectation) bool {
 }
 
 func (e *expectation) plain() bool {
-	return e.until == oneReply && !e.noArrays && e.edit == nil && e.answered == nil
+	return e.until == oneReply && !e.noArrays && e.edit == nil && e.tap == nil && e.answered == nil
 }
 
 // finish runs what waits for e's replies, other than the session itself.
@@ -90,7 +92,7 @@ func newLink(conn *socket, owner *session) *link {
 // submit sends commands, and keeps neither slice. It does not wait for Redis.
 func (l *link) submit(commands []byte, expected []expectation) {
 	l.mu.Lock()
-	if l.dead {
+	if l.dead.Load() {
 		l.mu.Unlock()
 		l.fail(expected)
 		return
@@ -151,7 +153,7 @@ func (l *link) fail(expected []expectation) {
 	}
 }
 
-func (l *link) alive() bool { return !isClosed(l.closed) }
+func (l *link) alive() bool { return !l.dead.Load() }
 
 func isClosed(c chan struct{}) bool {
 	select {

@@ -18,7 +18,7 @@ const (
 	// A lane cannot stop for one client, so it buffers up to mostUnsentOnLane. Past that,
 	// a client that holds others up and reads nothing for laneStall is dropped.
 	mostUnsentOnLane = 128 << 20
-	laneStall        = time.Second
+	laneStall        = 250 * time.Millisecond
 
 	headSize = 32
 )
@@ -73,9 +73,10 @@ func (r *reader) run() {
 	}
 	if r.next < len(r.taken) {
 		r.taken[r.next].count -= r.seen
+		r.taken[r.next].session.answer(int64(r.seen))
 	}
 	r.mu.Lock()
-	r.dead = true
+	r.dead.Store(true)
 	open := slices.Concat(r.taken[r.next:], r.queue)
 	r.mu.Unlock()
 	if r.owner != nil {
@@ -173,6 +174,9 @@ func (r *reader) recipient() *session {
 
 // pass takes a piece of the frame under way.
 func (r *reader) pass(piece []byte) {
+	if e := r.expect; e != nil && e.tap != nil {
+		e.tap(piece)
+	}
 	switch e := r.expect; {
 	case e == nil:
 		r.gather(r.owner, piece)

@@ -35,7 +35,8 @@ func (s *session) steer(r route, size int) {
 			to = lane
 		}
 	}
-	if s.via != s.own && !idle && (to != s.via || s.load.commands >= laneWindow || s.load.bytes >= laneBytes) {
+	if s.via != s.own && !idle && (to != s.via || s.load.commands >= s.window || s.load.bytes >= laneBytes) {
+		s.window = min(max(s.window, 2*s.load.commands), laneWindow)
 		if s.settle(); s.client.unsent.Load() > mostUnsent {
 			to = s.own
 		}

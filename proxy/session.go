@@ -4,12 +4,12 @@ import (
 	"io"
 	"log/slog"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tidwall/redcon"
 
+	"streamguard/internal/audit"
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 	"streamguard/internal/upstream"
@@ -32,8 +32,8 @@ type session struct {
 	unanswered atomic.Int64  // commands submitted on via whose replies the client has not been sent
 	wake       chan struct{} // signalled when unanswered comes to 0
 	done       chan struct{} // closed when no further command may be sent
-	endOnce    sync.Once
-	pinned     atomic.Bool // the own connection holds state that a lane would lack
+	over       atomic.Bool   // the same, and quicker to check
+	pinned     atomic.Bool   // the own connection holds state that a lane would lack
 	ownConn    atomic.Pointer[socket]
 	timed      atomic.Int64 // when the batch that is being timed was read, since epoch; or 0
 	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
@@ -53,6 +53,7 @@ type session struct {
 	batch    []byte
 	expected []expectation
 	load     struct{ commands, bytes int } // put on via since it was last seen idle
+	window   int                           // see laneWindow
 	mayBlock bool                          // one of those commands may block
 	loose    bool                          // their replies cannot be counted: see fence
 
@@ -74,14 +75,15 @@ type session struct {
 	explanation *Explanation // if set, the session sends nothing: see Explain
 
 	// Reused from one command to the next:
-	last    lastCommand
-	options rules.Options
-	write   streams.Write
-	clause  clause
+	last        lastCommand
+	lastRemoval *audit.Event
+	options     rules.Options
+	write       streams.Write
+	clause      clause
 }
 
 func newSession(server *Server, client *socket, node *upstream.Node) *session {
-	s := &session{server: server, client: client, node: node, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	s := &session{server: server, client: client, node: node, window: firstWindow, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	s.write.Own, s.write.Pause = &s.options.Trim, s.pause
 	return s
 }
@@ -180,10 +182,10 @@ func (s *session) hangUp() {
 
 // end stops the session taking commands. Replies in flight still reach the client.
 func (s *session) end() {
-	s.endOnce.Do(func() {
+	if s.over.CompareAndSwap(false, true) {
 		close(s.done)
 		_ = s.client.SetReadDeadline(longAgo)
-	})
+	}
 }
 
 // longAgo is a deadline that interrupts a read.
@@ -198,7 +200,7 @@ func (s *session) abort() {
 	}
 }
 
-func (s *session) ended() bool { return isClosed(s.done) }
+func (s *session) ended() bool { return s.over.Load() }
 
 // answer counts n commands as answered.
 func (s *session) answer(n int64) {

@@ -2,9 +2,6 @@ package proxy
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 
 	"streamguard/internal/audit"
@@ -27,34 +24,21 @@ type transaction struct {
 
 	tickets   []streams.Ticket // of the queued writes
 	inspected bool             // something waits for a part of EXEC's reply
-
-	mu      sync.Mutex
-	over    bool
-	waiting map[int]func(reply []byte) // by position in EXEC's reply
+	outcomes  outcomes
 }
 
 const queuedReply = "+QUEUED\r\n"
 
-// hold takes t over: a queued write is answered before it has run.
+// hold takes t over: a queued write is answered before it has run. Past mostForeseen
+// streams it does not, and the sweeper bounds the rest.
 func (tx *transaction) hold(t *streams.Ticket) {
 	if n := len(tx.tickets); n == 0 || !tx.tickets[n-1].Join(t) {
+		if tx.overflowed {
+			return
+		}
 		tx.tickets = append(tx.tickets, *t)
 	}
 	*t = streams.Ticket{}
-}
-
-// await has f called with the reply at a position of EXEC's.
-func (tx *transaction) await(position int, f func(reply []byte)) {
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	if tx.over {
-		f(nil)
-		return
-	}
-	if tx.waiting == nil {
-		tx.waiting = map[int]func([]byte){}
-	}
-	tx.waiting[position] = f
 }
 
 // release hands back the tickets, once their writes have run or never will.
@@ -65,19 +49,10 @@ func (tx *transaction) release(keeper *streams.Keeper) {
 	tx.tickets = nil
 }
 
-// finish is called once, with the replies of the commands that ran.
-func (tx *transaction) finish(keeper *streams.Keeper, replies [][]byte) {
+// finish is called once, when the transaction has run or never will.
+func (tx *transaction) finish(keeper *streams.Keeper) {
 	tx.release(keeper)
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	tx.over = true
-	for _, position := range slices.Sorted(maps.Keys(tx.waiting)) {
-		var reply []byte
-		if position < len(replies) {
-			reply = replies[position]
-		}
-		tx.waiting[position](reply)
-	}
+	tx.outcomes.abandon()
 }
 
 // database returns where the next command will run.
@@ -98,7 +73,7 @@ func (s *session) inTransaction() bool {
 
 func (s *session) endTransaction() {
 	if s.tx != nil {
-		s.tx.finish(s.server.Keeper, nil)
+		s.tx.finish(s.server.Keeper)
 		s.tx = nil
 	}
 }
@@ -117,7 +92,7 @@ func (s *session) whenRun(e *expectation, f func(reply []byte)) {
 	}
 	e.answered = func([]byte) {
 		if tx != nil && string(whole) == queuedReply {
-			tx.await(s.queued-1, f)
+			tx.outcomes.await(s.queued-1, f)
 		} else {
 			f(whole)
 		}
@@ -151,15 +126,14 @@ func (s *session) exec(r *resp.Request) {
 		s.server.Audit.Record(event)
 	}
 	var ran atomic.Bool
-	var replies [][]byte
 	e := expectation{answered: func(head []byte) {
 		ran.Store(hasPrefix(head, "*") && !hasPrefix(head, "*-1"))
-		tx.finish(s.server.Keeper, replies)
+		tx.finish(s.server.Keeper)
 	}}
 	if tx.inspected {
-		e.edit = func(reply []byte) []byte {
-			replies = resp.Elements(reply)
-			return reply
+		e.tap = func(piece []byte) {
+			tx.release(s.server.Keeper) // all of it has run by now
+			tx.outcomes.take(piece)
 		}
 	}
 	if tx.uncounted || s.own.monitored.Load() {

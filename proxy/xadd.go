@@ -29,6 +29,9 @@ func (s *session) ruleFor(r *resp.Request) *rules.Rule {
 	return s.consult(s.database(), r.Args[1])
 }
 
+// mostWords leaves room for a trim in the longest command that Redis 6.2 takes.
+const mostWords = 1<<20 - 6
+
 func (s *session) xadd(r *resp.Request) {
 	rule := s.ruleFor(r)
 	if rule == nil {
@@ -67,6 +70,9 @@ func (s *session) xadd(r *resp.Request) {
 		s.observeRewrite(r, rule)
 		s.put(r.Raw)
 		return
+	}
+	if len(r.Args) > mostWords {
+		w.Trim.Strip(&o.Trim) // the next write or sweep trims
 	}
 	s.rewritten = w.Trim.By != rules.NoTrim || o.Trim.By != rules.NoTrim
 	s.putHead(r, o, &w.Trim)

@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"streamguard/internal/redistest"
-	"streamguard/internal/streams"
+	"streamguard/internal/upstream"
 )
 
 // A fault is something that goes wrong under the ledger's load.
@@ -59,7 +59,8 @@ var faults = []fault{{
 	strike: func(tr *trial) {
 		require.NoError(tr.t, tr.redis.OS().Signal(syscall.SIGSTOP))
 		defer func() { assert.NoError(tr.t, tr.redis.OS().Signal(syscall.SIGCONT)) }()
-		tr.shows("/-/ready", "timeout")
+		tr.shows("/metrics", "streamguard_upstream_up 0")
+		tr.shows("/-/ready", "not answering")
 	},
 }, {
 	name: "Redis is loading",
@@ -378,7 +379,7 @@ func (tr *trial) stall(w *tripwire, texts ...string) {
 		held := tr.sprung(w.set(text, 1))
 		defer func() { held.goOn <- true }()
 	}
-	time.Sleep(streams.Timeout * 11 / 10)
+	time.Sleep(upstream.Timeout * 11 / 10)
 }
 
 // killProxyAt renames "unruled" to key, and kills the proxy in the middle of the third command

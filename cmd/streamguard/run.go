@@ -103,6 +103,7 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	defer stopKeeping()
 	var background sync.WaitGroup
 	background.Go(func() { p.keeper.Run(keeping) })
+	background.Go(func() { returnMemory(keeping) })
 	p.startSweeping()
 
 	served := make(chan error, 1)

@@ -14,6 +14,7 @@ const (
 type Buffer struct {
 	buf  []byte
 	used int
+	want int // how much is known to be needed, if that is more than has come
 }
 
 // Bytes returns what is waiting to be used.
@@ -39,7 +40,13 @@ func (b *Buffer) Fill(r io.Reader) error {
 // extend reads once from r, and leaves what was used as it is.
 func (b *Buffer) extend(r io.Reader) error {
 	if len(b.buf) == cap(b.buf) {
-		b.resize(max(smallestBuffer, 2*len(b.Bytes())))
+		// Large steps spare a large value its copies, and it ends with no room to spare.
+		have := len(b.Bytes())
+		if size := max(smallestBuffer, 2*have); b.want < have+have/2 {
+			b.resize(size)
+		} else {
+			b.resize(min(b.want+usualBuffer, 4*size))
+		}
 	}
 	n, err := r.Read(b.buf[len(b.buf):cap(b.buf)])
 	b.buf = b.buf[:len(b.buf)+n]

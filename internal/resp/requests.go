@@ -113,7 +113,7 @@ func (q *Requests) Next() (*Request, *ProtocolError) {
 		r.Args = append(r.Args, b[start:r.ends[i]-2])
 	}
 	q.in.Discard(q.at)
-	q.at = 0
+	q.at, q.in.want = 0, 0
 	return r, nil
 }
 
@@ -137,6 +137,7 @@ func (q *Requests) bulk(b []byte) (whole bool, _ *ProtocolError) {
 	case end > MaxRequest:
 		return false, &ProtocolError{Text: "request is larger than 1 GiB"}
 	case end > len(b):
+		q.in.want = end
 		return false, nil
 	case b[end-2] != '\r' || b[end-1] != '\n':
 		return false, errCRLF

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -101,19 +102,28 @@ var ping = resp.Command("PING")
 func (n *Node) hold(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if n.login.Password != "" { // some services drop a connection that never logs in
-		_, _ = conn.Write(resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password))
+	var login []byte // some services drop a connection that never logs in
+	if n.login.Password != "" {
+		login = resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password)
 	}
+	_, err := conn.Write(login)
 	n.held.Store(&conn)
 	defer n.held.CompareAndSwap(&conn, nil)
-	var err error
-	for ignored, silent := make([]byte, 256), time.Duration(0); err == nil && silent < 5*Timeout; {
+	// After a long silence it tries another connection: this one may lead nowhere.
+	for reply, silent := make([]byte, 256), time.Duration(0); err == nil && silent < 5*Timeout; {
 		_ = conn.SetReadDeadline(time.Now().Add(KeepAliveEvery))
-		if _, err = conn.Read(ignored); !errors.Is(err, os.ErrDeadlineExceeded) {
+		_, err = conn.Read(reply)
+		switch {
+		case !timedOut(err):
 			n.stalled.Store(false)
 			silent = 0
-		} else if _, err = conn.Write(KeepAlive); n.stalled.Load() {
-			silent += KeepAliveEvery // in the end, try another connection: this one may lead nowhere
+		case bytes.HasPrefix(reply, []byte("-WRONGPASS")):
+			clear(reply)
+			_, err = conn.Write(login)
+		default:
+			if _, err = conn.Write(KeepAlive); n.stalled.Load() {
+				silent += KeepAliveEvery
+			}
 		}
 	}
 }

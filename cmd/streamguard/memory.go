@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// returnMemory gives back what a large value or a slow client has left behind. Go collects
+// only as it allocates, and the data path allocates nothing.
+func returnMemory(ctx context.Context) {
+	const small = 48 << 20
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}}
+	size := func() uint64 {
+		metrics.Read(heap)
+		return heap[0].Value.Uint64() + heap[1].Value.Uint64()
+	}
+	// While the memory proves to be in use, it tries less and less often.
+	var left uint64
+	var next time.Time
+	for rest, tick := time.Second, time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		switch now := size(); {
+		case now < small:
+			left = 0
+			continue
+		case now > 2*left+small:
+			rest = time.Second
+		case time.Now().Before(next):
+			continue
+		}
+		debug.FreeOSMemory()
+		left, next, rest = size(), time.Now().Add(rest), min(2*rest, time.Minute)
+	}
+}
