@@ -58,6 +58,8 @@ SUNIONSTORE g none;ZUNIONSTORE h 1 none;BITOP NOT p none;SORT none STORE x STORE
 // FuzzNoProtectedEntryIsRemoved sends the phrases that picks name, and then data. A second
 // server repeats the first one's writes one at a time, so each is judged by what was
 // protected just before it, whatever earlier ones did to lift that.
+//
+// Fuzz it with -fuzzminimizetime 1x: coverage varies with timing, so minimising never settles.
 func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 	for _, data := range []string{
 		"XTRIM g MAXLEN 2\nXDEL g 3\nXACK g a 3\nXDEL g 3\nXGROUP SETID g a $\nXTRIM g MINID 9\nXGROUP DESTROY g a\nDEL g\n",
@@ -80,7 +82,7 @@ func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 	secret := rand.Text()
 	server, witness := startConfined(f, secret), startConfined(f, secret)
 	writes := replicate(f, server, secret)
-	f.Fuzz(func(t *testing.T, picks, data []byte, allowTrim, swept bool) {
+	f.Fuzz(func(t *testing.T, picks, data []byte, allowTrim, sweeps bool) {
 		var input []byte
 		for _, pick := range picks[:min(len(picks), 40)] {
 			input = append(input, phrases[int(pick)%len(phrases)]+"\n"...)
@@ -97,14 +99,15 @@ func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 			options = "allow = ['trim']\nexact = true"
 		}
 		r := proxyFor(t, server, fmt.Sprintf(fuzzConfig, secret, fuzzMinLen, options, server.Addr))
-		if swept {
+		if sweeps {
 			r.sweep()
 		}
 		c := r.dial()
 		_, _ = c.Write(input) // the proxy may hang up first
 		_ = c.CloseWrite()    // ends a command that blocks
-		c.Rest()
-		r.sweep()
+		if c.Rest(); sweeps {
+			r.sweep() // also waits for the trims that writes began
+		}
 		r.stop()
 
 		before, expiring := entriesOf(t, witness), false

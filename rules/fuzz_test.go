@@ -154,6 +154,9 @@ func matchAsKEYS(t *testing.T, server *redistest.Server, pattern string, keys []
 	}
 	want, err := server.Keys(t.Context(), pattern).Result()
 	require.NoError(t, err)
+	if keys[0] == "" && len(pattern) > 1 && strings.Trim(pattern, "*") == "" {
+		want = append(want, "") // KEYS finds the empty key with "*", but not with "**"
+	}
 	require.ElementsMatch(t, want, got, "pattern %q", pattern)
 	return got
 }
