@@ -138,6 +138,9 @@ func (s *session) dispatch(r *resp.Request) {
 	default:
 		s.forward(c.route, r)
 	}
+	if s.tx != nil {
+		s.tx.note(r.Args[:1])
+	}
 	if s.server.counts {
 		s.tally.count(s.server.Monitor, s.rule, s.rewritten)
 	}

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"strings"
+
 	"streamguard/internal/streams"
 	"streamguard/rules"
 )
@@ -17,10 +19,21 @@ type foresight struct {
 	blind      string              // a queued command that makes look-ups unreliable
 	coming     map[streamName]bool // keys that may hold a stream, or more entries, by then
 	overflowed bool                // any key may
+	makes      bool                // a queued command may make a stream, at any key
+	deals      string              // a queued command that may hand entries to a consumer
 }
 
 // mostForeseen bounds the streams that a transaction keeps notes on. Past it, guards refuse.
 const mostForeseen = 10_000
+
+// note follows every queued command.
+func (tx *transaction) note(name [][]byte) {
+	if rules.Has(name, "XADD", "XGROUP", "COPY", "MOVE", "RENAME", "RENAMENX", "RESTORE", "RESTORE-ASKING") {
+		tx.makes = true
+	} else if rules.Has(name, "XREADGROUP", "XCLAIM", "XAUTOCLAIM") {
+		tx.deals = strings.ToUpper(string(name[0]))
+	}
+}
 
 // credit notes an XACK. One with a bad ID acknowledges nothing.
 func (tx *transaction) credit(stream streamName, group string, words [][]byte) {

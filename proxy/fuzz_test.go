@@ -22,18 +22,18 @@ import (
 // A replay promise protects p and q, and groups protect g and h. q and h start out missing.
 const (
 	fuzzMinLen = 4
-	fuzzConfig = `upstream = 'redis://streamguard:%[1]s@%[4]s'
+	fuzzConfig = `
 [[rule]]
 match = ['p', 'q']
 db = 0
 max_len = 6
-min_len = %[2]d
-%[3]s
+min_len = %[1]d
+%[2]s
 [[rule]]
 match = ['g', 'h']
 db = 0
 max_len = 2
-%[3]s`
+%[2]s`
 )
 
 // phrases let one changed byte make another sequence of valid commands, which changes to
@@ -98,7 +98,7 @@ func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 		if allowTrim {
 			options = "allow = ['trim']\nexact = true"
 		}
-		r := proxyFor(t, server, fmt.Sprintf(fuzzConfig, secret, fuzzMinLen, options, server.Addr))
+		r := proxyFor(t, server, fmt.Sprintf(fuzzConfig, fuzzMinLen, options))
 		if sweeps {
 			r.sweep()
 		}
@@ -136,9 +136,9 @@ func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 // confined, since RESET takes any client back to that one.
 func startConfined(f *testing.F, secret string) *redistest.Server {
 	server := redistest.Start(f, "--stream-node-max-entries", "2", "--proto-max-bulk-len", "1mb")
+	server.ChangePassword(secret) // the proxy's own user may run scripts
 	c := redistest.Dial(f, server.Addr)
-	require.Equal(f, slices.Repeat([]string{"+OK\r\n"}, 3), c.Pipeline(
-		"ACL SETUSER streamguard on ~* &* +@all >"+secret,
+	require.Equal(f, slices.Repeat([]string{"+OK\r\n"}, 2), c.Pipeline(
 		"ACL SETUSER tester on ~* &* +@all >"+secret,
 		"ACL SETUSER default -@scripting -@admin -migrate -acl -config -cluster -module -client +client|reply +client|setname +client|tracking "+
 			"-srandmember -hrandfield -zrandmember")) // their replies can be of any size
@@ -153,7 +153,6 @@ func startConfined(f *testing.F, secret string) *redistest.Server {
 			require.Regexp(f, "^-(NOPERM|ERR DEBUG command not allowed)", c.Do(command), command)
 		}
 	}
-	require.Regexp(f, "^-WRONGPASS", c.Do("AUTH streamguard x"))
 	server.Client = redistest.Client(f, &redis.Options{Addr: server.Addr, Username: "tester", Password: secret})
 	return server
 }

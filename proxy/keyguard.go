@@ -122,12 +122,15 @@ func (s *session) judgeStakes(r *resp.Request, stakes []stake) bool {
 			continue
 		}
 		s.conclude(st.finding, st.lookup, func(stream *rules.Stream) string {
-			if st.harm != rules.DropsPending {
+			switch {
+			case st.harm != rules.DropsPending:
 				return st.rule.JudgeKey(commandName(r), st.harm, stream)
-			} else if len(r.Args) == 5 {
-				return st.rule.JudgeDelConsumer(string(r.Args[3]), string(r.Args[4]), stream)
+			case len(r.Args) != 5:
+				return ""
+			case s.tx != nil && s.tx.deals != "" && st.rule.Protects(string(r.Args[3])):
+				return st.rule.RefuseBlind(s.tx.deals)
 			}
-			return ""
+			return st.rule.JudgeDelConsumer(string(r.Args[3]), string(r.Args[4]), stream)
 		})
 	}
 	return true
@@ -178,7 +181,7 @@ func (s *session) follow(e *expectation, r *resp.Request, stakes []stake) {
 func (s *session) carriesStream(r *resp.Request, rule *rules.Rule) bool {
 	source := streams.NewLookup(string(r.Args[1]), rule)
 	source.Unlikely = true
-	if rules.Has(r.Args[:1], "RESTORE", "RESTORE-ASKING") || s.tx.expects(streamName{s.tx.db, source.Key}) || !s.settle() {
+	if rules.Has(r.Args[:1], "RESTORE", "RESTORE-ASKING") || s.tx.makes || !s.settle() {
 		return true
 	}
 	s.server.Redis.Look(s.database(), source)

@@ -130,14 +130,12 @@ func FuzzGlobs(f *testing.F) {
 			}
 			list = append(list, rule)
 		}
-		set := newSet(list)
+		set := rules.Set(list).Matcher()
 		for _, key := range keys {
 			require.Same(t, first[key], set.For(client, []byte(key)), "key %q", key)
 		}
 	})
 }
-
-func newSet(list []*rules.Rule) rules.Set { return list }
 
 // takesRedisTooLong reports whether a rule has stars enough to stall Redis 6.2, which tries
 // every way to lay them.

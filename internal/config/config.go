@@ -97,7 +97,7 @@ func (c *Config) FindPassword(environment string) error {
 
 // Parse reads a config's text. path is used only in messages.
 func Parse(path, text string) (*Config, error) {
-	r := reader{source: source{path: path, lines: strings.Split(text, "\n")}}
+	r := reader{source: source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}}
 	var top table
 	if _, err := toml.Decode(text, &top); err != nil {
 		return nil, Mistakes{r.syntax(err)}
@@ -149,7 +149,7 @@ func (r *reader) wrong(at place, format string, args ...any) {
 func apply[T any](r *reader, in place, t table, target *T, settings map[string]setting[T]) {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if s, known := settings[key]; !known {
-			r.wrong(in.child(key), "unknown key %s; %s", rules.Quote(key), suggest(key, in, slices.Sorted(maps.Keys(settings))))
+			r.wrong(in.child(key), "unknown key %s; %s", rules.Quote(redact(key)), suggest(key, in, slices.Sorted(maps.Keys(settings))))
 		} else if err := s.set(target, t[key]); err != nil {
 			r.wrong(in.child(key), "%s %v, as in %[1]s = %[3]s", key, err, s.example)
 		}
@@ -219,7 +219,7 @@ func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 		patterns[i] = pattern.String()
 		if first := earlier.Shadowing(rule.DB, pattern); first != nil {
 			r.wrong(place{index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
-				rules.Quote(pattern.String()), rules.Quote(first.Name))
+				rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
 		}
 	}
 	if rule.Name == "" {
@@ -249,7 +249,7 @@ func (r *reader) syntax(err error) Mistake {
 	if !errors.As(err, &parse) {
 		return r.mistake(1, err.Error())
 	}
-	m := r.mistake(parse.Position.Line, parse.Message)
+	m := r.mistake(parse.Position.Line, quotedValue.ReplaceAllString(parse.Message, ""))
 	key, _, _ := strings.Cut(m.Text, "=")
 	key = strings.TrimSpace(key)
 	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example; {

@@ -49,10 +49,15 @@ type source struct {
 // secrets matches, after its first group, what may be a login.
 var secrets = regexp.MustCompile(`(?i)(://|^upstream\W+)[^/].*@|((?:pass(?:word|wd)?|secret|auth)[\s=:]+).*`)
 
+// quotedValue matches where the TOML library repeats the start of a text, which may hold a password.
+var quotedValue = regexp.MustCompile(`, but got ".*" instead`)
+
+func redact(text string) string { return secrets.ReplaceAllString(text, "$1$2***") }
+
 func (s *source) mistake(line int, problem string) Mistake {
 	line = max(1, min(line, len(s.lines)))
-	text := secrets.ReplaceAllString(strings.TrimSpace(s.lines[line-1]), "$1$2***")
-	return Mistake{s.path, line, strings.Map(printable, text), problem}
+	text := redact(strings.TrimSpace(s.lines[line-1]))
+	return Mistake{s.path, line, strings.Map(printable, text), strings.Map(printable, problem)}
 }
 
 func printable(r rune) rune {

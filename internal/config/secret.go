@@ -6,11 +6,11 @@ import (
 	"unsafe"
 )
 
-var password = regexp.MustCompile(`(://[^:/]*:).*@`)
+var urlPassword = regexp.MustCompile(`(://[^:/]*:).*@`)
 
 // Masked covers the password of any URL in text, and keeps the length.
 func Masked(text string) string {
-	if at := password.FindStringSubmatchIndex(text); at != nil {
+	if at := urlPassword.FindStringSubmatchIndex(text); at != nil {
 		return text[:at[3]] + strings.Repeat("*", at[1]-1-at[3]) + text[at[1]-1:]
 	}
 	return text

@@ -31,14 +31,15 @@ func launchRedis(dir string, options func() []string) (*Process, error) {
 type Server struct {
 	*Process
 	*redis.Client
-	t       testing.TB
-	granted []string
+	t        testing.TB
+	granted  []string
+	password string
 }
 
 // Start starts a server for t, and prints its log if t fails.
 func Start(t testing.TB, options ...string) *Server {
 	t.Helper()
-	s := &Server{t: t, granted: Permissions("always")}
+	s := &Server{t: t, password: Password, granted: Permissions("always")}
 	p, err := launchRedis(t.TempDir(), func() []string { return slices.Concat([]string{"--user", User}, s.granted, options) })
 	require.NoError(t, err)
 	s.Process, s.Client = p.EndsWith(t), Client(t, &redis.Options{Addr: p.Addr})

@@ -34,5 +34,11 @@ func (s *Server) Grant(purposes ...string) {
 	}
 }
 
+// ChangePassword gives the proxy's own user a password that no test input can know.
+func (s *Server) ChangePassword(to string) {
+	s.password, s.granted = to, append(s.granted, "resetpass", ">"+to)
+	require.NoError(s.t, s.ACLSetUser(context.Background(), User, "resetpass", ">"+to).Err())
+}
+
 // URL is the upstream for a proxy with its own login.
-func (s *Server) URL() string { return "redis://" + User + ":" + Password + "@" + s.Addr }
+func (s *Server) URL() string { return "redis://" + User + ":" + s.password + "@" + s.Addr }
