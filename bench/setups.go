@@ -15,14 +15,19 @@ import (
 // setupLoads are for TLS and Cluster.
 func setupLoads() []load {
 	secure := side{command: write, flags: []string{"--tls", "--insecure"}, prepare: issue}
-	// redis-benchmark puts a tag for each node's slots in place of {tag}.
-	spread := side{command: xadd(streamKey+":{tag}", smallValue), flags: []string{"--cluster"}, servers: cluster}
+	// redis-benchmark puts a tag for each node's slots in place of {tag}, so there are 16,384 streams.
+	// An untimed run makes them. It times a Cluster in steps of 250 ms, so the runs are long.
+	warm := func(ctx context.Context, t *trial) error {
+		_, err := redisBenchmark(ctx, t)
+		return err
+	}
+	spread := side{command: xadd(streamKey+":{tag}", smallValue), flags: []string{"--cluster"}, servers: cluster, warm: warm}
 	return []load{
 		{id: "tls", title: "XADD with TLS to the proxy, 50 clients", clients: 50, depth: 1, commands: 70_000, sides: []side{
 			secure.sending(trim...).through("HAProxy", haproxyWith("ssl crt proxy.pem")),
 			secure.through("streamguard", streamguard("tls_cert = 'proxy.crt'\ntls_key = 'proxy.key'\n"+plainRule)),
 		}},
-		{id: "cluster", title: "XADD to a Cluster of three primaries, 50 clients", clients: 50, depth: 1, commands: 100_000, sides: []side{
+		{id: "cluster", title: "XADD to a Cluster of three primaries, 50 clients", clients: 50, depth: 1, commands: 300_000, sides: []side{
 			spread.sending(trim...).through("direct", nil),
 			spread.through("streamguard", streamguard("node_port = 0\n"+plainRule)),
 		}},
