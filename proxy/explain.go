@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"time"
 
 	"streamguard/internal/resp"
 	"streamguard/rules"
@@ -20,7 +19,8 @@ type Explanation struct {
 func (s *Server) Explain(db int, words []string) Explanation {
 	e := Explanation{Sent: words}
 	dry := newSession(s, nil, s.Redis.Entry())
-	dry.explanation, dry.db, dry.now = &e, db, time.Now()
+	dry.explanation, dry.db = &e, db
+	dry.readClock()
 	dry.accept(true)
 	dry.pinned.Store(true)
 	if request := first(resp.Command(words...)); request != nil && dry.last.named(request.Args[0]).risk.Least > 0 {

@@ -25,14 +25,11 @@ type stake struct {
 // regains one doubt a second: only a client that uses the pattern for a cache runs out.
 const doubts = 8
 
-func (s *session) doubtsIndex() bool { return s.now.After(s.trustsUntil) }
+func (s *session) doubtsIndex() bool { return s.now > s.trustsUntil }
 
 func (s *session) spendDoubt() {
-	if allLeft := s.now.Add(-doubts * time.Second); s.trustsUntil.Before(allLeft) {
-		s.trustsUntil = allLeft
-	}
 	if s.doubtsIndex() {
-		s.trustsUntil = s.trustsUntil.Add(time.Second)
+		s.trustsUntil = max(s.trustsUntil, s.now.Add(-doubts*time.Second)).Add(time.Second)
 	}
 }
 
@@ -42,7 +39,7 @@ func (s *session) stakes(r *resp.Request, risk *rules.Risk) (all []stake) {
 		return nil
 	}
 	for _, find := range risk.Spans {
-		span := find(r.Args, s.now)
+		span := find(r.Args, s.wall)
 		if span.DB == rules.AnyDB {
 			span.DB = s.database()
 		} else if s.accepted && s.server.Keeper.Rules().InDB(span.DB) {

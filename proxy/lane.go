@@ -187,7 +187,7 @@ func (s *session) findLane() *lane {
 	if i := slices.IndexFunc(s.joined, func(l *lane) bool { return l.id.identity == s.identity && l.alive() }); i >= 0 {
 		return s.joined[i]
 	}
-	if len(s.joined) >= mostLanes || s.now.Before(s.noLaneUntil) {
+	if len(s.joined) >= mostLanes || s.now < s.noLaneUntil {
 		return nil
 	}
 	l := s.server.lanes.join(laneName{s.node, s.identity})

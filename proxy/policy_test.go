@@ -167,7 +167,7 @@ func TestAnXADDIsParsedDecidedAndRewrittenWithoutAllocating(t *testing.T) {
 	s := newSession(r.server, nil, nil)
 	s.accept(true)
 	s.pinned.Store(true)
-	s.now = time.Now()
+	s.readClock()
 	source, command := bytes.NewReader(nil), []byte(redistest.Encode("XADD s NOMKSTREAM MAXLEN ~ 5 * f "+strings.Repeat("v", 64)))
 	allocations := testing.AllocsPerRun(1000, func() {
 		source.Reset(command)

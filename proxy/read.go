@@ -113,7 +113,7 @@ func (s *session) tryRead(read *groupRead, block time.Duration) (empty []byte) {
 		if err := s.in.ReadAhead(s.client); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			s.end()
 		}
-		s.now = time.Now()
+		s.readClock()
 	}
 	if !s.awaitAnswers() || reply == nil {
 		return nil

@@ -212,7 +212,11 @@ func (r *reader) gather(to *session, b []byte) {
 		r.flush()
 		r.to = to
 	}
-	r.gathered = append(r.gathered, b...)
+	if len(r.gathered) == 0 && len(b) >= chunkSize/4 { // not worth a copy
+		to.client.send(b)
+	} else {
+		r.gathered = append(r.gathered, b...)
+	}
 }
 
 // flush hands what is gathered to its client. Only then does the session count it as

@@ -35,18 +35,19 @@ type session struct {
 	over       atomic.Bool   // the same, and quicker to check
 	pinned     atomic.Bool   // the own connection holds state that a lane would lack
 	ownConn    atomic.Pointer[socket]
-	timed      atomic.Int64 // when the batch that is being timed was read, since epoch; or 0
+	timed      atomic.Int64 // the Instant when the batch that is being timed was read, or 0
 	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
 
-	in  resp.Requests
-	now time.Time // when the commands in hand were read
+	in   resp.Requests
+	now  streams.Instant // when the commands in hand were read
+	wall time.Time       // the same, for rules
 
 	own         *link
 	ownID       int64 // Redis's number for it; 0 until asked, and negative if unknown
-	ownUsed     time.Time
+	ownUsed     streams.Instant
 	lane        *lane   // for the present identity
 	joined      []*lane // all that it has used, which WAIT must ask
-	noLaneUntil time.Time
+	noLaneUntil streams.Instant
 	replicated  map[bool][]int64 // see wait
 
 	via      *link // where the batch goes, and the unanswered commands are
@@ -64,8 +65,8 @@ type session struct {
 	tx         *transaction
 	asked      struct{ next, now bool } // ASKING holds for the next command; for the present one
 
-	rewriteSeen time.Time // see observeRewrite
-	trustsUntil time.Time // see doubts
+	rewriteSeen streams.Instant // see observeRewrite
+	trustsUntil streams.Instant // see doubts
 
 	// For the metrics:
 	rule      *rules.Rule // of the present command
@@ -100,7 +101,7 @@ func (s *session) run() {
 	}
 	s.ownConn.Store(conn)
 	s.own = newLink(conn, s)
-	s.via, s.ownUsed = s.own, time.Now()
+	s.via, s.ownUsed = s.own, streams.Now()
 	defer s.windDown()
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -115,7 +116,8 @@ func (s *session) run() {
 
 func (s *session) serve() {
 	for served := false; s.fill(served); {
-		s.now, served = time.Now(), false
+		served = false
+		s.readClock()
 		for !s.ended() {
 			request, err := s.in.Next()
 			if err != nil && err.Guest && s.checkAccepted() {
@@ -136,6 +138,11 @@ func (s *session) serve() {
 		s.flush()
 		s.tally.flush()
 	}
+}
+
+func (s *session) readClock() {
+	s.wall = time.Now()
+	s.now = streams.At(s.wall)
 }
 
 // apologise answers a client's first commands when Redis cannot be reached. The session

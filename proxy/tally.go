@@ -1,11 +1,10 @@
 package proxy
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"streamguard/internal/monitor"
+	"streamguard/internal/streams"
 	"streamguard/rules"
 )
 
@@ -43,21 +42,18 @@ func (t *tally) flush() {
 	t.commands, t.rewrites = 0, 0
 }
 
-// epoch is what the start of a timed batch is measured from, so that it fits an atomic.
-var epoch = time.Now()
-
 // sampleLatency precedes the submission of a batch.
 func (s *session) sampleLatency() {
 	if s.mayBlock || s.loose || !s.server.counts {
 		s.timed.Store(0)
 	} else if s.tally.batches++; s.tally.batches%timeEvery == 1 && s.unanswered.Load() == 0 {
-		s.timed.Store(int64(s.now.Sub(epoch)))
+		s.timed.Store(int64(s.now))
 	}
 }
 
 // observeLatency follows the last answer to a batch.
 func (s *session) observeLatency() {
 	if start := s.timed.Load(); start != 0 && s.timed.CompareAndSwap(start, 0) {
-		s.server.Monitor.Latency.Observe((time.Since(epoch) - time.Duration(start)).Seconds())
+		s.server.Monitor.Latency.Observe(streams.Now().Sub(streams.Instant(start)).Seconds())
 	}
 }

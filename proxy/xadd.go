@@ -44,7 +44,7 @@ func (s *session) xadd(r *resp.Request) {
 	}
 
 	s.steer(shared, len(r.Raw)) // first, so that nothing delays a write once it is admitted
-	o.Trim.Vet(s.now)
+	o.Trim.Vet(s.wall)
 	w := &s.write
 	w.DB, w.Key, w.Rule, w.Bytes, w.Time = s.database(), r.Args[1], rule, int64(len(r.From(o.IDAt))), s.now
 	w.Queued, w.Delayed = s.tx != nil, s.tx != nil || s.mayBlock

@@ -1,6 +1,9 @@
 package rules
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// nodeEntries is what Redis packs into a node, and so what "~" normally leaves over.
@@ -96,6 +99,11 @@ func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	p.Cuts = v.cuts(keep, w)
 	v.boundBacklog(&p, keep, h.Met)
 	return p
+}
+
+// Injected drops the cut that the last XADD's own "~" has made already.
+func (p *Plan) Injected() {
+	p.Cuts = slices.DeleteFunc(p.Cuts, func(c Cut) bool { return c.Bytes == 0 && p.Permit.Len-c.Keep <= c.Over })
 }
 
 // drastic reports whether the rule would take so much that it may be a typing mistake.

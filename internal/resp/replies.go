@@ -33,6 +33,9 @@ func (r *Replies) Scan(b []byte) (n int, err error) {
 				return n, nil
 			}
 		}
+		if n = r.skim(b, n); n > 0 && r.Between() {
+			return n, nil
+		}
 		lf := bytes.IndexByte(b[n:], '\n')
 		if lf < 0 {
 			return n, nil
@@ -44,6 +47,26 @@ func (r *Replies) Scan(b []byte) (n int, err error) {
 			return n, nil
 		}
 	}
+}
+
+// skim steps over short strings and arrays, which most of a large reply is made of.
+func (r *Replies) skim(b []byte, at int) int {
+	owed := r.owed
+	for !r.Flat {
+		size, next := shortHeader(b, at)
+		if next > 0 && b[at] == '$' && next+size+2 <= len(b) {
+			at, owed = next+size+2, max(0, owed-1)
+		} else if next > 0 && b[at] == '*' {
+			at, owed = next, max(0, owed-1)+int64(size)
+		} else {
+			break
+		}
+		if owed == 0 {
+			break
+		}
+	}
+	r.owed = owed
+	return at
 }
 
 func (r *Replies) line(line []byte) error {

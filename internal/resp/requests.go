@@ -104,7 +104,10 @@ func (q *Requests) Next() (*Request, *ProtocolError) {
 		q.at, q.owed, q.starts, r.ends = next, int(max(n, 0)), q.starts[:0], r.ends[:0]
 	}
 	for ; q.owed > 0; q.owed-- {
-		if whole, err := q.bulk(b); !whole {
+		// A short argument that is all there is within every limit.
+		if n, start := shortHeader(b, q.at); start > 0 && b[q.at] == '$' && start+n+2 <= len(b) && string(b[start+n:start+n+2]) == "\r\n" {
+			q.accept(start, start+n+2)
+		} else if whole, err := q.bulk(b); !whole {
 			return nil, err
 		}
 	}
@@ -142,26 +145,39 @@ func (q *Requests) bulk(b []byte) (whole bool, _ *ProtocolError) {
 	case b[end-2] != '\r' || b[end-1] != '\n':
 		return false, errCRLF
 	}
-	q.starts, q.request.ends, q.at = append(q.starts, start), append(q.request.ends, end), end
+	q.accept(start, end)
 	return true, nil
+}
+
+func (q *Requests) accept(start, end int) {
+	q.starts = append(q.starts, start)
+	q.request.ends = append(q.request.ends, end)
+	q.at = end
 }
 
 // Redis skips the bytes that should be a line's end unseen, and Valkey checks them. A
 // wrong length is better refused than stored.
 var errCRLF = &ProtocolError{Text: "invalid CRLF in request"}
 
+// shortHeader is header for a number of one digit or two, as most are. For any other, next is 0.
+func shortHeader(b []byte, at int) (n, next int) {
+	if b = b[at:]; len(b) > 4 && b[1]-'0' <= 9 {
+		if n = int(b[1] - '0'); string(b[2:4]) == "\r\n" {
+			return n, at + 4
+		} else if n > 0 && b[2]-'0' <= 9 && string(b[3:5]) == "\r\n" {
+			return 10*n + int(b[2]-'0'), at + 5
+		}
+	}
+	return 0, 0
+}
+
 // header reads the number on the line at b[at:], after its type byte. next is the offset
 // past the line, or 0 if that is incomplete or wrong.
 func header(b []byte, at int, countName, lengthName string) (n int64, next int, _ *ProtocolError) {
-	line := b[at:]
-	if len(line) >= 5 && line[0] != '\r' { // most lengths have one digit or two
-		switch tens, ones := line[1]-'0', line[2]-'0'; {
-		case tens <= 9 && string(line[2:4]) == "\r\n":
-			return int64(tens), at + 4, nil
-		case tens-1 <= 8 && ones <= 9 && string(line[3:5]) == "\r\n":
-			return int64(10*tens + ones), at + 5, nil
-		}
+	if n, next := shortHeader(b, at); next > 0 && b[at] != '\r' {
+		return int64(n), next, nil
 	}
+	line := b[at:]
 	cr := bytes.IndexByte(line, '\r')
 	switch {
 	case cr < 0 && len(line) > maxLine:

@@ -1,8 +1,6 @@
 package streams
 
 import (
-	"time"
-
 	"streamguard/rules"
 )
 
@@ -23,7 +21,7 @@ type Write struct {
 	Rule  *rules.Rule
 	Own   *rules.Trim // the client's clause
 	Bytes int64
-	Time  time.Time
+	Time  Instant
 	// Delayed means that it may run long after it is sent: in MULTI, or behind a blocking command.
 	Delayed bool
 	// Queued means that earlier writes of this client cannot run before this one is sent.
@@ -88,7 +86,7 @@ func (k *Keeper) awaitRoom(s *stream, w *Write, one rules.Amount) (full *rules.G
 		p, since := &s.permit, s.admitted.Plus(one).Minus(s.filled)
 		why := ForLookUp
 		switch {
-		case looks == 0 && s.looked.IsZero():
+		case looks == 0 && s.looked == 0:
 			why = ForFirstLookUp
 		case looks == 0 && p.Full && w.Time.Sub(s.looked) > trimDelay:
 		case p.Full:
@@ -124,7 +122,7 @@ func (k *Keeper) chooseTrim(s *stream, w *Write) {
 		case s.lease.overtakes(&s.permit, nth):
 			k.awaitLanding(s, func() { w.Pause(ForLookUp) })
 			landed = true
-		case !renewed && 0 < w.Term && w.Term < rules.Unlimited && w.Time.Sub(s.looked) > leaseTime && k.renewals.AllowN(w.Time, 1):
+		case !renewed && 0 < w.Term && w.Term < rules.Unlimited && w.Time.Sub(s.looked) > leaseTime && k.renewals.take(w.Time):
 			k.awaitLook(s, w, ForLookUp)
 			renewed = true
 		case !renewed && 0 < w.Term && w.Term < nth && s.lease.worthRenewing(w.Term, s.admitted == s.answered, landed):
@@ -150,7 +148,11 @@ func (k *Keeper) admit(s *stream, w *Write, t *Ticket) {
 		t.leased = true
 		s.lease.grant(term)
 	}
-	t.trimNext = !w.Rule.Settled(&w.Trim, &s.permit, nth) || nth >= staleWrites && w.Time.Sub(s.looked) > staleAfter
+	s.injected = w.Trim.By == rules.ByLen && !w.Trim.HasLimit
+	t.trimNext = !w.Rule.Settled(&w.Trim, &s.permit, nth)
+	if nth >= staleWrites && !s.inSoon && w.Time.Sub(s.looked) > staleAfter && !s.visiting && k.renewals.take(w.Time) {
+		k.ask(&k.soon, s)
+	}
 
 	// Ask for the next look-up while writes can still go on without it.
 	if !s.visiting && (t.leased && term >= shortLease && 2*nth > term ||
@@ -173,7 +175,7 @@ func (k *Keeper) awaitLook(s *stream, w *Write, why Wait) bool {
 	if k.await(s, s.next, func() { w.Pause(why) }) {
 		return true
 	}
-	s.permit, s.looked = rules.InDoubt, time.Now()
+	s.permit, s.looked = rules.InDoubt, Now()
 	return false
 }
 
@@ -181,7 +183,7 @@ func (k *Keeper) awaitLook(s *stream, w *Write, why Wait) bool {
 func (k *Keeper) Expect(db int, key []byte) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if s := k.stream(db, key); s.looked.IsZero() && !s.visiting {
+	if s := k.stream(db, key); s.looked == 0 && !s.visiting {
 		k.ask(&k.now, s)
 	}
 }

@@ -29,21 +29,21 @@ const (
 // A Keeper holds streams to their rules: it admits writes, trims after them, and
 // remembers what look-ups found.
 type Keeper struct {
-	redis    *Redis
-	audit    *audit.Log
-	rules    atomic.Pointer[rules.Matcher]
-	warn     *rate.Limiter
-	renewals *rate.Limiter
-	index    index
+	redis *Redis
+	audit *audit.Log
+	rules atomic.Pointer[rules.Matcher]
+	warn  *rate.Limiter
+	index index
 
-	mu      sync.Mutex
-	streams map[name]*stream
-	latest  *stream // spares a busy stream the map
-	cost    int
-	holds   int // like a lease's, but on every stream
-	tenures map[*rules.Rule]*tenure
-	now     queue // streams that a write is waiting for, or soon will be
-	soon    queue // streams that were written
+	mu       sync.Mutex
+	streams  map[name]*stream
+	latest   *stream // spares a busy stream the map
+	renewals ration
+	cost     int
+	holds    int // like a lease's, but on every stream
+	tenures  map[*rules.Rule]*tenure
+	now      queue // streams that a write is waiting for, or soon will be
+	soon     queue // streams that were written
 }
 
 type name struct {
@@ -62,9 +62,10 @@ type stream struct {
 	filled                   rules.Amount // the writes that permit.Room allows for already
 	swept                    int64        // admitted.Entries at the last sweep
 
-	permit rules.Permit
-	looked time.Time // zero: the next write must wait for a look-up
-	lease  lease
+	permit   rules.Permit
+	looked   Instant // zero: the next write must wait for a look-up
+	lease    lease
+	injected bool // the last write carried a MAXLEN
 
 	history rules.History
 	wish    rules.Wish
@@ -90,7 +91,7 @@ type queue struct {
 // NewKeeper returns a keeper whose rules come into force now.
 func NewKeeper(redis *Redis, log *audit.Log, set rules.Set) *Keeper {
 	k := &Keeper{
-		redis: redis, audit: log, warn: rate.NewLimiter(1, 50), renewals: rate.NewLimiter(mostRenewals, mostRenewals),
+		redis: redis, audit: log, warn: rate.NewLimiter(1, 50),
 		streams: map[name]*stream{},
 		now:     queue{wake: make(chan struct{}, 1)},
 		soon:    queue{wake: make(chan struct{}, 1)},

@@ -30,17 +30,17 @@ type lease struct {
 	overdue bool          // they took too long to wait for
 
 	renewing  bool // a write is waiting for the next lease
-	restUntil time.Time
+	restUntil Instant
 
 	holds   int // group changes not yet answered
 	changes int // counts them, so that a look-up that overlapped one is not trusted
 }
 
-func (l *lease) open(now time.Time) bool {
-	return l.holds == 0 && !l.overdue && !now.Before(l.restUntil)
+func (l *lease) open(now Instant) bool {
+	return l.holds == 0 && !l.overdue && now >= l.restUntil
 }
 
-func (l *lease) rest(now time.Time) { l.restUntil = now.Add(restFor) }
+func (l *lease) rest(now Instant) { l.restUntil = now.Add(restFor) }
 
 func (l *lease) grant(term int64) {
 	if l.flying++; l.flying == 1 || term < l.term {
@@ -67,6 +67,20 @@ func (l *lease) overtakes(p *rules.Permit, nth int64) bool {
 // worthRenewing reports whether a write should wait for a new lease rather than go bare.
 func (l *lease) worthRenewing(term int64, alone, pipelined bool) bool {
 	return alone && !l.renewing && (!pipelined || term >= shortLease)
+}
+
+// A ration is what is left of mostRenewals, a tenth of a second at a time.
+type ration struct {
+	until Instant
+	left  int
+}
+
+func (r *ration) take(now Instant) bool {
+	if now >= r.until {
+		*r = ration{now.Add(time.Second / 10), mostRenewals / 10}
+	}
+	r.left--
+	return r.left >= 0
 }
 
 func (k *Keeper) awaitLanding(s *stream, pause func()) {
@@ -122,5 +136,5 @@ func (k *Keeper) HoldAll(pause func()) (release func()) {
 // revoke makes the next write wait for a look-up that begins after now.
 func (s *stream) revoke() {
 	s.lease.changes++
-	s.permit.Unprotected, s.looked = false, time.Time{}
+	s.permit.Unprotected, s.looked = false, 0
 }

@@ -60,7 +60,7 @@ func (k *Keeper) Sweep(ctx context.Context, db int, keys []string, force bool, p
 			// A stream that nobody writes is not worth its memory, and its next write
 			// should not lean on an old look-up.
 			if s.swept == s.admitted.Entries {
-				if s.looked = (time.Time{}); s.problem == "" && len(s.marks) < visitPages/2 {
+				if s.looked = 0; s.problem == "" && len(s.marks) < visitPages/2 {
 					k.forget(s)
 				}
 			}

@@ -156,12 +156,14 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 	defer k.mu.Unlock()
 	if v.Rule.Observe || v.Rule != s.rule || k.redis.Mode != Full {
 		v.plan.Cuts = nil
+	} else if s.injected && !sweeping {
+		v.plan.Injected()
 	}
 	if errors.Is(v.Err, errUnfinished) {
 		v.Err, v.more = nil, true
 		v.plan.Permit = s.permit.Recounting()
 	}
-	s.permit, s.base, s.looked = v.plan.Permit, v.answered, time.Now()
+	s.permit, s.base, s.looked = v.plan.Permit, v.answered, Now()
 	if s.filled = s.base; v.Err == nil && !v.more && s.permit.Floor == nil {
 		s.filled = v.admitted // with no group, those are no backlog, however long they take
 	}

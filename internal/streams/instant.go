@@ -1,0 +1,21 @@
+package streams
+
+import "time"
+
+// An Instant is a reading of the monotonic clock. Each write compares several, which with
+// time.Time costs as much as parsing it. The zero Instant is long ago.
+type Instant time.Duration
+
+var epoch = time.Now().Add(-time.Hour)
+
+// Now returns the present Instant.
+func Now() Instant { return Instant(time.Since(epoch)) }
+
+// At returns the Instant of a time that was read from this process's clock.
+func At(t time.Time) Instant { return Instant(t.Sub(epoch)) }
+
+// Add returns i + d.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Sub returns i - earlier.
+func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
