@@ -55,6 +55,13 @@ func producerLoads() []load {
 		{id: "xadd-1000", title: "XADD, 1,000 clients", clients: 1000, depth: 1, commands: 60_000, portable: true, sides: plain},
 		{id: "xadd-16k", title: "XADD of 16 KiB, 50 clients", clients: 50, depth: 1, commands: 30_000, portable: true,
 			sides: peers(side{command: xadd(streamKey, strings.Repeat("x", 16<<10))}, capped)},
+		{id: "xadd-160k", title: "XADD of 160 KiB, 50 clients", clients: 50, depth: 1, commands: 5_000, sides: peers(side{
+			command: append(xadd(streamKey, strings.Repeat("x", 80<<10)), "g", strings.Repeat("y", 80<<10)), // Linux limits an argument to 128 KiB
+		}, capped)},
+		{id: "xadd-connect", title: "XADD on a new connection each time, 50 clients", clients: 50, depth: 1, commands: 4_000,
+			sides: peers(side{command: write, flags: []string{"-k", "0"}}, capped)},
+		{id: "xadd-new", title: "XADD to 1,000,000 streams, most of them new, 50 clients 16 deep", clients: 50, depth: 16, commands: 200_000, keys: 10 * manyStreams,
+			sides: peers(side{command: xadd(anyKey, smallValue)}, capped)},
 		{id: "xadd-streams", title: "XADD to 100,000 streams, 50 clients 16 deep", clients: 50, depth: 16, commands: 400_000, keys: manyStreams, portable: true,
 			sides: peers(side{command: xadd(anyKey, smallValue), prepare: writeToEach, warm: writeToEach}, capped)},
 		{id: "go-redis", title: "XADD from go-redis as an ACL user on database 1, 50 goroutines", clients: 50, depth: 1, commands: 60_000,

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -20,7 +21,11 @@ const (
 	firstWindow  = 32
 	laneWindow   = 1024
 	laneBytes    = 1 << 20
-	largeRequest = 256 << 10
+	largeRequest = 32 << 10
+
+	// One goroutine writes all of a lane's replies, so once it is crowded its identity gets
+	// another, up to one for each thread.
+	crowded = 32
 
 	// mostLanes bounds the lanes that one client keeps open by changing its identity.
 	mostLanes = 16
@@ -40,6 +45,7 @@ type identity struct {
 type laneName struct {
 	node *upstream.Node
 	identity
+	stripe int // see crowded
 }
 
 // A lane is a link that the clients of one identity and node share.
@@ -54,6 +60,7 @@ type lane struct {
 type lanes struct {
 	dial    func(*upstream.Node) (*socket, error)
 	monitor *monitor.Monitor
+	stripes int
 
 	mu   sync.Mutex
 	open map[laneName]*lane
@@ -63,6 +70,7 @@ type lanes struct {
 // accepted by Redis as id, and must leave the lane when it ends.
 func (ls *lanes) join(id laneName) *lane {
 	ls.mu.Lock()
+	id = ls.roomiest(id)
 	l := ls.open[id]
 	opener := l == nil || isClosed(l.opened) && (l.link == nil || !l.alive())
 	if opener {
@@ -86,6 +94,18 @@ func (ls *lanes) join(id laneName) *lane {
 		return nil
 	}
 	return l
+}
+
+func (ls *lanes) roomiest(id laneName) (best laneName) {
+	fewest := math.MaxInt
+	for id.stripe = range ls.stripes {
+		if l := ls.open[id]; l == nil || l.members < crowded {
+			return id
+		} else if l.members < fewest {
+			best, fewest = id, l.members
+		}
+	}
+	return best
 }
 
 // logIn opens a connection with the client's credentials, never the proxy's.
@@ -190,7 +210,7 @@ func (s *session) findLane() *lane {
 	if len(s.joined) >= mostLanes || s.now < s.noLaneUntil {
 		return nil
 	}
-	l := s.server.lanes.join(laneName{s.node, s.identity})
+	l := s.server.lanes.join(laneName{node: s.node, identity: s.identity})
 	if l == nil {
 		s.noLaneUntil = s.now.Add(laneRetry)
 		return nil

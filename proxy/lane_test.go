@@ -3,6 +3,7 @@ package proxy
 import (
 	"fmt"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -198,4 +199,13 @@ func TestRedisRefusingAConnectionIsPassedOn(t *testing.T) {
 	})
 	assert.Contains(t, r.dial().Do("PING"), "max number of clients")
 	assert.Equal(t, "+PONG\r\n", first.Do("PING"))
+}
+
+func TestACrowdedLaneGetsATwinForEachThread(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "max_len=10")
+	for clients := 1; clients <= 3*crowded; clients++ {
+		r.dial().Do("XADD s * f v")
+		require.Len(t, r.lanes(), min(runtime.GOMAXPROCS(0), (clients+crowded-1)/crowded))
+	}
 }

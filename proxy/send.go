@@ -69,14 +69,15 @@ func (s *session) expect(e *expectation) {
 	}
 }
 
-// put adds the last bytes of a command to the batch. A large one goes out in pieces, so
-// that it is never held twice.
+// put adds the last bytes of a command to the batch. A large one goes straight out, in
+// pieces, so that it is never held twice.
 func (s *session) put(b []byte) {
-	for ; s.via == s.own && len(b) > largeRequest; b = b[largeRequest:] {
-		s.batch = append(s.batch, b[:largeRequest]...)
-		s.flush()
-	}
-	if s.batch = append(s.batch, b...); len(s.batch) >= largeRequest {
+	if s.via == s.own && len(b) > largeRequest && s.explanation == nil {
+		for s.flush(); len(b) > 0 && !s.ended(); b = b[min(len(b), mostUnsent):] {
+			s.own.conn.send(b[:min(len(b), mostUnsent)])
+			s.own.conn.awaitRoom(mostUnsent)
+		}
+	} else if s.batch = append(s.batch, b...); len(s.batch) >= chunkSize {
 		s.flush()
 	}
 }
@@ -102,7 +103,7 @@ func (s *session) flush() {
 		s.touchOwn()
 	}
 	clear(s.expected)
-	s.batch, s.expected = reuse(s.batch, 2*largeRequest), reuse(s.expected, laneWindow)
+	s.batch, s.expected = reuse(s.batch, 2*chunkSize), reuse(s.expected, laneWindow)
 }
 
 // touchOwn follows a flush. Redis's idle timeout must see a client that is busy on a lane.

@@ -20,6 +20,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,7 +67,7 @@ func NewServer(c *config.Config, p Parts) *Server {
 		Parts: p, config: c, counts: c.Admin != config.Address{}, complain: rate.Sometimes{Interval: 10 * time.Second},
 		draining: make(chan struct{}), sessions: map[*session]bool{},
 	}
-	s.lanes = lanes{dial: s.dial, monitor: p.Monitor, open: map[laneName]*lane{}}
+	s.lanes = lanes{dial: s.dial, monitor: p.Monitor, stripes: runtime.GOMAXPROCS(0), open: map[laneName]*lane{}}
 	return s
 }
 

@@ -1,20 +1,28 @@
 package resp
 
-import "io"
+import (
+	"io"
+	"sync"
+)
 
 const (
 	smallestBuffer = 512
 	// usualBuffer is the most that a busy connection gets for its own sake. Only a larger
 	// request gets more, and gives it back.
 	usualBuffer = 64 << 10
+	// Up to largestSpare, what is given back serves the next large request of any connection.
+	largestSpare = 8 << 20
 )
+
+var spares sync.Pool // of *[]byte
 
 // A Buffer holds what was read and not yet used. It starts small, since most connections
 // are idle, and grows only with bytes that have arrived.
 type Buffer struct {
-	buf  []byte
-	used int
-	want int // how much is known to be needed, if that is more than has come
+	buf   []byte
+	used  int
+	want  int    // how much is known to be needed, if that is more than has come
+	usual []byte // set aside while buf is larger
 }
 
 // Bytes returns what is waiting to be used.
@@ -28,11 +36,14 @@ func (b *Buffer) Fill(r io.Reader) error {
 	rest, size := b.Bytes(), cap(b.buf)
 	switch {
 	case len(b.buf) == size && size < usualBuffer:
-		b.resize(max(smallestBuffer, 2*size))
+		b.moveTo(make([]byte, 0, max(smallestBuffer, 2*size)))
 	case size > usualBuffer && len(rest) < usualBuffer/2:
-		b.resize(usualBuffer)
+		large := b.buf
+		if b.moveTo(b.usual); size <= largestSpare {
+			spares.Put(&large)
+		}
 	case b.used > 0:
-		b.buf, b.used = b.buf[:copy(b.buf, rest)], 0
+		b.moveTo(b.buf)
 	}
 	return b.extend(r)
 }
@@ -40,13 +51,7 @@ func (b *Buffer) Fill(r io.Reader) error {
 // extend reads once from r, and leaves what was used as it is.
 func (b *Buffer) extend(r io.Reader) error {
 	if len(b.buf) == cap(b.buf) {
-		// Large steps spare a large value its copies, and it ends with no room to spare.
-		have := len(b.Bytes())
-		if size := max(smallestBuffer, 2*have); b.want < have+have/2 {
-			b.resize(size)
-		} else {
-			b.resize(min(b.want+usualBuffer, 4*size))
-		}
+		b.grow()
 	}
 	n, err := r.Read(b.buf[len(b.buf):cap(b.buf)])
 	b.buf = b.buf[:len(b.buf)+n]
@@ -56,6 +61,25 @@ func (b *Buffer) extend(r io.Reader) error {
 	return err
 }
 
-func (b *Buffer) resize(size int) {
-	b.buf, b.used = append(make([]byte, 0, size), b.Bytes()...), 0
+func (b *Buffer) grow() {
+	have := len(b.Bytes())
+	size := max(smallestBuffer, 2*have)
+	if b.want > have+have/2 { // large steps spare a large value its copies
+		size = min(b.want+usualBuffer, 4*size)
+	}
+	if size > usualBuffer {
+		if cap(b.buf) <= usualBuffer {
+			b.usual = b.buf
+		}
+		if spare, _ := spares.Get().(*[]byte); spare != nil && cap(*spare) >= size {
+			b.moveTo(*spare)
+			return
+		}
+	}
+	b.moveTo(make([]byte, 0, size))
+}
+
+func (b *Buffer) moveTo(room []byte) {
+	room = append(room[:0], b.Bytes()...)
+	b.buf, b.used = room, 0
 }

@@ -54,12 +54,13 @@ func (r *Replies) skim(b []byte, at int) int {
 	owed := r.owed
 	for !r.Flat {
 		size, next := shortHeader(b, at)
-		if next > 0 && b[at] == '$' && next+size+2 <= len(b) {
-			at, owed = next+size+2, max(0, owed-1)
-		} else if next > 0 && b[at] == '*' {
-			at, owed = next, max(0, owed-1)+int64(size)
-		} else {
+		if next == 0 || b[at] != '*' && (b[at] != '$' || next+size+2 > len(b)) {
 			break
+		}
+		if owed = max(0, owed-1); b[at] == '$' {
+			at = next + size + 2
+		} else {
+			at, owed = next, owed+int64(size)
 		}
 		if owed == 0 {
 			break
