@@ -16,7 +16,6 @@ import (
 	"streamguard/internal/admin"
 	"streamguard/internal/config"
 	"streamguard/internal/monitor"
-	"streamguard/internal/streams"
 	"streamguard/internal/upstream"
 	"streamguard/proxy"
 )
@@ -117,7 +116,7 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 		}
 	}
 
-	signal.Reset(os.Interrupt, syscall.SIGTERM)
+	signal.Reset(os.Interrupt, syscall.SIGTERM) // a second one stops at once
 	p.draining.Store(true)
 	slog.Info("draining", "drain_delay", p.config.DrainDelay, "drain_timeout", p.config.DrainTimeout)
 	time.Sleep(p.config.DrainDelay)
@@ -155,51 +154,4 @@ func (p *process) startSweeping() {
 		cancel()
 		sweeping.Wait()
 	}
-}
-
-// checkPermissions names what the proxy's own user lacks, once Redis is up, and until it is granted.
-// The proxy serves on meanwhile, as it does whenever it is in doubt.
-func (p *process) checkPermissions(ctx context.Context) {
-	for wait := time.Duration(0); ; wait = min(2*wait+time.Second, time.Minute) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
-		switch err := p.redis.CheckPermissions(ctx, p.keeper.Rules().Set); {
-		case err == nil:
-			p.lacking.Store(nil)
-			return
-		case errors.Is(err, streams.ErrPermission):
-			if was := p.lacking.Swap(&err); was == nil || (*was).Error() != err.Error() {
-				slog.Error(err.Error())
-			}
-		}
-	}
-}
-
-var errDraining = errors.New("streamguard is shutting down")
-
-func (p *process) ready(ctx context.Context) error {
-	if p.draining.Load() {
-		return errDraining
-	}
-	return p.redis.Ping(ctx)
-}
-
-// trouble is what the status page says is wrong with the process itself.
-func (p *process) trouble() (problems []string) {
-	if p.draining.Load() {
-		problems = append(problems, errDraining.Error()+".")
-	}
-	if !p.redis.Connected() {
-		problems = append(problems, "Redis cannot be reached.")
-	}
-	if err := p.lacking.Load(); err != nil {
-		problems = append(problems, (*err).Error()+".")
-	}
-	if p.audit.Failing() {
-		problems = append(problems, "audit_log cannot be written, so sweeps remove nothing.")
-	}
-	return problems
 }

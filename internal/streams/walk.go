@@ -153,3 +153,14 @@ func size(entry redis.XMessage) int64 {
 	}
 	return int64(n)
 }
+
+// finder returns l's rules.Stream.From.
+func (l *Lookup) finder(ctx context.Context) func(rules.ID) (rules.ID, bool) {
+	return func(from rules.ID) (id rules.ID, found bool) {
+		entries, err := l.client.XRangeN(ctx, l.Key, from.String(), "+", 1).Result()
+		if l.fail(err); len(entries) == 0 {
+			return id, false
+		}
+		return l.id(entries[0].ID), true
+	}
+}

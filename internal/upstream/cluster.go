@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -37,49 +35,6 @@ func Slot(key string) uint16 {
 type Member struct {
 	*Node
 	ID string
-}
-
-// A listing is a line of CLUSTER NODES.
-type listing struct {
-	id, addr, hostname string
-	myself, migrating  bool
-	ranges             [][2]int
-}
-
-// list returns a node's view of the members that can be reached.
-func list(ctx context.Context, from *Node) (all []listing, err error) {
-	text, err := from.DB(0).ClusterNodes(ctx).Result()
-	for line := range strings.Lines(text) {
-		fields := strings.Fields(line)
-		if len(fields) < 8 || strings.Contains(fields[2], "handshake") || strings.Contains(fields[2], "noaddr") {
-			continue
-		}
-		endpoint, rest, _ := strings.Cut(fields[1], "@")
-		host, port := splitEndpoint(endpoint)
-		l := listing{id: fields[0], addr: net.JoinHostPort(cmp.Or(host, from.host()), port), myself: strings.Contains(fields[2], "myself")}
-		if l.myself && !from.isSeed() { // a node that has moved can be wrong about its own address
-			l.addr = from.Addr
-		}
-		if names := strings.Split(rest, ","); len(names) > 1 {
-			l.hostname = names[1]
-		}
-		for _, span := range fields[8:] {
-			first, last, _ := strings.Cut(span, "-")
-			low, err1 := strconv.Atoi(first)
-			high, err2 := strconv.Atoi(cmp.Or(last, first))
-			if l.migrating = l.migrating || span[0] == '['; err1 == nil && err2 == nil && high < slots {
-				l.ranges = append(l.ranges, [2]int{low, high})
-			}
-		}
-		all = append(all, l)
-	}
-	return all, err
-}
-
-// splitEndpoint reads host:port as a Cluster writes it, with no brackets around IPv6.
-func splitEndpoint(endpoint string) (host, port string) {
-	colon := strings.LastIndexByte(endpoint, ':')
-	return strings.Trim(endpoint[:max(0, colon)], "[]"), endpoint[colon+1:]
 }
 
 var (
@@ -186,33 +141,4 @@ func (u *Upstream) find(ctx context.Context, from *Node, in func(*Layout) *Node)
 	}
 	_ = u.askCluster(ctx, from) // if it fails, nothing is found
 	return in(u.Layout())
-}
-
-// Placement returns a text that changes when slots change hands. It is not steady while keys
-// may be on their way between nodes, where a scan of one node after another can miss them.
-func (u *Upstream) Placement(ctx context.Context) (placement string, steady bool) {
-	layout, err := u.Locate(ctx)
-	if !layout.Cluster {
-		return "", err == nil
-	}
-	owned, assigned := 0, 0
-	for _, n := range layout.Primaries {
-		view, err := list(ctx, n)
-		if assigned = 0; err != nil {
-			return "", false
-		}
-		for _, l := range view {
-			for _, span := range l.ranges {
-				if assigned += span[1] - span[0] + 1; l.myself {
-					owned += span[1] - span[0] + 1
-				}
-			}
-			if l.migrating {
-				return "", false
-			} else if l.myself {
-				placement += fmt.Sprint(l.id, l.ranges)
-			}
-		}
-	}
-	return placement, owned == assigned
 }

@@ -6,15 +6,12 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -107,40 +104,6 @@ func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 	return u.Layout(), err
 }
 
-var errUnknown = errors.New("no primary is known yet")
-
-// identify asks the configured addresses in turn what they are.
-func (u *Upstream) identify(ctx context.Context) (err error) {
-	for _, seed := range u.seeds {
-		failure := u.identifyAt(ctx, seed)
-		if err = errors.Join(err, failure); failure == nil {
-			return nil
-		}
-	}
-	return err
-}
-
-func (u *Upstream) identifyAt(ctx context.Context, seed *Node) error {
-	hello := redis.NewMapStringInterfaceCmd(ctx, "hello") // it needs no permission
-	err := seed.DB(0).Process(ctx, hello)
-	hidden := redis.HasErrorPrefix(err, "unknown command")
-	switch mode := hello.Val()["mode"]; {
-	case mode == "sentinel":
-		seed.retire(fmt.Errorf(`%w: %s is a Sentinel; write "redis+sentinel://%[2]s/NAME"`, ErrSettings, seed))
-		return context.Cause(seed.Life)
-	case mode == "cluster" || hidden && seed.DB(0).ClusterNodes(ctx).Err() == nil:
-		return u.askCluster(ctx, seed)
-	case err != nil && !hidden:
-		return err
-	case len(u.seeds) > 1:
-		return fmt.Errorf("%w: several addresses are for a Cluster, and %s is not in one", ErrSettings, seed)
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.replace(&Layout{Known: true, Primaries: []*Node{seed}})
-	return nil
-}
-
 // node returns the one Node at an address. u.mu must be held.
 func (u *Upstream) node(addr string) *Node {
 	if u.nodes[addr] == nil {
@@ -184,36 +147,6 @@ func (u *Upstream) For(db int, key string) *redis.Client {
 	}
 	return u.Entry().DB(db)
 }
-
-// ErrSettings means that Redis is up, but that waiting will not make it serve the proxy.
-var ErrSettings = errors.New("streamguard cannot use this upstream")
-
-// Ping returns an error unless Redis is serving the proxy.
-func (u *Upstream) Ping(ctx context.Context) error {
-	_, err := u.Locate(ctx)
-	if err == nil {
-		err = u.Entry().DB(0).Ping(ctx).Err()
-	}
-	hint := ""
-	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
-	case err == nil || errors.Is(err, ErrSettings):
-		return err
-	case rejected(err):
-		return fmt.Errorf("%w: Redis rejects its login (%w); put USER:PASSWORD@ before the host in upstream, "+
-			"or give the password in STREAMGUARD_PASSWORD or password_file", ErrSettings, err)
-	case redis.IsPermissionError(err):
-		return fmt.Errorf("%w: %w; give the user in upstream the permissions in docs/deployment.md", ErrSettings, err)
-	case untrusted:
-		hint = "; set upstream_ca to its CA's certificate, or upstream_name to the name in its own"
-	case u.config.TLS && !errors.Is(err, syscall.ECONNREFUSED):
-		hint = "; check that this port takes TLS, and whether it needs upstream_cert"
-	case errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF):
-		hint = "; if this port takes TLS, write rediss://"
-	}
-	return fmt.Errorf("cannot reach Redis at %s: %w%s", u.config, err, hint)
-}
-
-func rejected(err error) bool { return redis.IsAuthError(err) || redis.HasErrorPrefix(err, "AUTH") }
 
 // Close ends all connections.
 func (u *Upstream) Close() {

@@ -1,0 +1,174 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"github.com/agnivade/levenshtein"
+
+	"streamguard/rules"
+)
+
+// Parse reads a config's text. path is used only in messages.
+func Parse(path, text string) (*Config, error) {
+	r := reader{source: source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}}
+	var top table
+	if _, err := toml.Decode(text, &top); err != nil {
+		return nil, Mistakes{r.syntax(err)}
+	}
+	c := Default()
+	c.Empty = len(top) == 0
+	tables, ok := top["rule"].tables()
+	if !ok {
+		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")
+	}
+	delete(top, "rule")
+	apply(&r, place{topLevel, ""}, top, c, topSettings)
+	for _, need := range [][2]string{
+		{"tls_cert", "tls_key"}, {"tls_key", "tls_cert"}, {"tls_client_ca", "tls_cert"},
+		{"upstream_cert", "upstream_key"}, {"upstream_key", "upstream_cert"},
+	} {
+		if _, set := top[need[0]]; set && lacks(top, topSettings, need[1]) {
+			r.wrong(place{topLevel, need[0]}, "%s needs %s too, as in %[2]s = %s", need[0], need[1], topSettings[need[1]].example)
+		}
+	}
+	for i, t := range tables {
+		c.Rules = append(c.Rules, r.rule(i, t, c.Rules))
+	}
+	if len(r.mistakes) > 0 {
+		slices.SortStableFunc(r.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
+		return nil, r.mistakes
+	}
+	return c, nil
+}
+
+type reader struct {
+	source
+	mistakes Mistakes
+}
+
+func (r *reader) wrong(at place, format string, args ...any) {
+	r.mistakes = append(r.mistakes, r.mistake(r.lineOf(at), fmt.Sprintf(format, args...)))
+}
+
+// apply sets the keys of t, the table at in, in target.
+func apply[T any](r *reader, in place, t table, target *T, settings map[string]setting[T]) {
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		if s, known := settings[key]; !known {
+			r.wrong(in.child(key), "unknown key %s; %s", rules.Quote(redact(key)), suggest(key, in, slices.Sorted(maps.Keys(settings))))
+		} else if err := s.set(target, t[key]); err != nil {
+			r.wrong(in.child(key), "%s %v, as in %[1]s = %[3]s", key, err, s.example)
+		}
+	}
+}
+
+// suggest words the fix for a key that is not among those known in its table.
+func suggest(key string, in place, known []string) string {
+	switch {
+	case topSettings[key].set != nil:
+		return "move it above the first [[rule]]"
+	case ruleSettings[key].set != nil:
+		return "move it right below a [[rule]] line"
+	case reclaimSettings[key].set != nil, key == "reclaim":
+		return "reclaim settings go below a [rule.reclaim] line, at the end of their rule"
+	case in.rule == topLevel:
+		known = append(known, "rule")
+	case in.key == "":
+		known = append(known, "reclaim")
+	}
+	if name := nearest(key, known); name != "" {
+		return "did you mean " + name + "?"
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}
+
+// lacks reports whether t has none of keys. One that is misspelt has been reported already.
+func lacks[T any](t table, settings map[string]setting[T], keys ...string) bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Keys(t)), func(key string) bool {
+		return slices.Contains(keys, key) || settings[key].set == nil && nearest(key, keys) != ""
+	})
+}
+
+// nearest returns the name that key is a likely slip for, or "".
+func nearest(key string, names []string) string {
+	distance := func(name string) int { return levenshtein.ComputeDistance(strings.ToLower(key), name) }
+	if name := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }); distance(name) <= len(name)/2 {
+		return name
+	}
+	return ""
+}
+
+// rule reads the rule at the given index, and checks it against itself and the earlier ones.
+func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
+	rule := &rules.Rule{DB: rules.AnyDB, MaxTrim: rules.DefaultMaxTrim}
+	before := len(r.mistakes)
+	if v, ok := t["reclaim"]; ok {
+		rule.Reclaim = r.reclaim(place{index, "reclaim"}, v)
+		delete(t, "reclaim")
+	}
+	apply(r, place{index, ""}, t, rule, ruleSettings)
+	if lacks(t, ruleSettings, "match") {
+		r.wrong(place{index, ""}, `this rule has no match; add one, as in match = "orders:*"`)
+	}
+	if lacks(t, ruleSettings, "max_len", "max_age", "max_bytes") {
+		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes")
+	}
+	if rule.MaxLen > 0 && rule.MinLen > rule.MaxLen {
+		r.wrong(place{index, "min_len"}, "min_len promises more than max_len, %d, allows; lower it or raise max_len", rule.MaxLen)
+	}
+	if rule.MaxAge > 0 && rule.MinAge > rule.MaxAge {
+		r.wrong(place{index, "min_age"}, "min_age promises more than max_age allows; lower it or raise max_age")
+	}
+
+	patterns := make([]string, len(rule.Match))
+	for i, pattern := range rule.Match {
+		patterns[i] = pattern.String()
+		if first := earlier.Shadowing(rule.DB, pattern); first != nil {
+			r.wrong(place{index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
+				rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
+		}
+	}
+	if rule.Name == "" {
+		rule.Name = strings.Join(patterns, ",")
+	} else if len(r.mistakes) == before && slices.ContainsFunc(earlier, func(e *rules.Rule) bool { return e.Name == rule.Name }) {
+		r.wrong(place{index, "name"}, "an earlier rule has this name; choose another")
+	}
+	return rule
+}
+
+func (r *reader) reclaim(at place, v value) *rules.Reclaim {
+	policy := &rules.Reclaim{MaxDeliveries: 5, MaxDeadLetters: 10_000}
+	tables, isArray := v.tables()
+	if isArray || len(tables) != 1 {
+		r.wrong(at, "reclaim must be a table; start it with [rule.reclaim], in single brackets")
+		return nil
+	}
+	if apply(r, at, tables[0], policy, reclaimSettings); lacks(tables[0], reclaimSettings, "min_idle") {
+		r.wrong(at, `reclaim needs min_idle, well above the longest that a consumer holds an entry, as in min_idle = "90s"`)
+	}
+	return policy
+}
+
+// syntax reports a file that is not TOML.
+func (r *reader) syntax(err error) Mistake {
+	var parse toml.ParseError
+	if !errors.As(err, &parse) {
+		return r.mistake(1, err.Error())
+	}
+	m := r.mistake(parse.Position.Line, quotedValue.ReplaceAllString(parse.Message, ""))
+	key, _, _ := strings.Cut(m.Text, "=")
+	key = strings.TrimSpace(key)
+	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example; {
+	case strings.Contains(m.Problem, "escape"):
+		m.Problem += "; put text that has a backslash in single quotes"
+	case strings.Contains(m.Problem, "already been defined"):
+		m.Problem += " Keep one of them, or start the second rule with [[rule]]"
+	case example != "":
+		m.Problem += fmt.Sprintf("; write it as in %s = %s", key, example)
+	}
+	return m
+}
