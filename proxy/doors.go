@@ -121,7 +121,9 @@ func (s *Server) tendDoor(life context.Context, ln net.Listener, node *upstream.
 			_, ln = open.Close(), nil
 		} else if conn, _, err := node.Dial(life); err == nil {
 			_ = conn.Close()
-			ln, _ = net.Listen("tcp", at) // if the port is taken, try again
+			if ln, err = net.Listen("tcp", at); err != nil {
+				s.complain.Do(func() { slog.Error("cannot listen again for a Cluster node", "node", node.Addr, "error", err) })
+			}
 		}
 		if ln == nil {
 			time.Sleep(50 * time.Millisecond)

@@ -22,7 +22,7 @@ type stake struct {
 
 // The index lacks streams that were made around this proxy since the last sweep. So a client's
 // keys are looked up anyway, until that has found no stream `doubts` times. It
-// regains one doubt a second: only a client that uses the pattern for a cache runs out.
+// regains one doubt a second. So a cache that shares the pattern soon costs next to nothing.
 const doubts = 8
 
 func (s *session) doubtsIndex() bool { return s.now > s.trustsUntil }
@@ -80,7 +80,7 @@ func (s *session) guardKeys(r *resp.Request) {
 			return
 		}
 	}
-	if slices.ContainsFunc(stakes, func(st stake) bool { return st.lookup != nil && !st.lookup.Exists }) {
+	if slices.ContainsFunc(stakes, func(st stake) bool { return st.lookup != nil && st.lookup.Err == nil && !st.lookup.Exists }) {
 		s.spendDoubt()
 	}
 	for _, st := range stakes {

@@ -156,6 +156,7 @@ func (s *session) settle() bool {
 	if !s.awaitAnswers() {
 		return false
 	}
+	s.readClock() // leases age by it
 	s.load.commands, s.load.bytes, s.mayBlock = 0, 0, false
 	if s.tx != nil && s.tx.refused.Load() {
 		s.endTransaction()

@@ -39,7 +39,7 @@ type session struct {
 	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
 
 	in   resp.Requests
-	now  streams.Instant // when the commands in hand were read
+	now  streams.Instant // when the commands in hand were read, or last had to wait
 	wall time.Time       // the same, for rules
 
 	own         *link

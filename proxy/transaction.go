@@ -30,10 +30,10 @@ type transaction struct {
 const queuedReply = "+QUEUED\r\n"
 
 // hold takes t over: a queued write is answered before it has run. Past mostForeseen
-// streams it does not, and the sweeper bounds the rest.
+// streams it does so only where a backlog can grow, and the sweeper trims the rest.
 func (tx *transaction) hold(t *streams.Ticket) {
 	if n := len(tx.tickets); n == 0 || !tx.tickets[n-1].Join(t) {
-		if tx.overflowed {
+		if tx.overflowed && !t.Pinned() {
 			return
 		}
 		tx.tickets = append(tx.tickets, *t)

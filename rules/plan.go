@@ -101,7 +101,7 @@ func (r *Rule) Plan(s *Stream, h History, w Wish, loaded time.Time) Plan {
 	return p
 }
 
-// Injected drops the cut that the last XADD's own "~" has made already.
+// Injected drops the cut that the "~" on each XADD has made already.
 func (p *Plan) Injected() {
 	p.Cuts = slices.DeleteFunc(p.Cuts, func(c Cut) bool { return c.Bytes == 0 && p.Permit.Len-c.Keep <= c.Over })
 }

@@ -27,7 +27,7 @@ func returnMemory(ctx context.Context) {
 		}
 		switch now := size(); {
 		case now < small:
-			left = 0
+			left = min(left, now)
 			continue
 		case now > 2*left+small:
 			rest = time.Second

@@ -154,16 +154,19 @@ func scanFrames(source io.Reader, flat bool) (frames [][]byte, _ error) {
 	}
 }
 
-// requireElements checks that an array has as many elements as it says: the frames after its
+// requireElements checks that an array or a map has as many elements as it says: the frames after its
 // header, less the pushes.
 func requireElements(t *testing.T, frame []byte) {
 	elements := Elements(frame)
-	if frame[0] != '*' {
+	if frame[0] != '*' && frame[0] != '%' {
 		require.Empty(t, elements)
 		return
 	}
 	header, body, _ := bytes.Cut(frame, []byte("\n"))
 	size, _ := strconv.Atoi(string(header[1 : len(header)-1]))
+	if frame[0] == '%' {
+		size *= 2
+	}
 	require.Len(t, elements, max(0, size))
 	inner, _ := scanFrames(bytes.NewReader(body), false)
 	require.Equal(t, string(body), string(bytes.Join(inner, nil)))

@@ -105,7 +105,7 @@ func (q *Requests) Next() (*Request, *ProtocolError) {
 	}
 	for ; q.owed > 0; q.owed-- {
 		// A short argument that is all there is within every limit.
-		if n, start := shortHeader(b, q.at); start > 0 && b[q.at] == '$' && start+n+2 <= len(b) && string(b[start+n:start+n+2]) == "\r\n" {
+		if n, start := shortHeader(b, q.at); start > 0 && b[q.at] == '$' && start+n+2 <= min(len(b), MaxRequest) && string(b[start+n:start+n+2]) == "\r\n" {
 			q.accept(start, start+n+2)
 		} else if whole, err := q.bulk(b); !whole {
 			return nil, err

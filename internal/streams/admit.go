@@ -49,10 +49,14 @@ type Ticket struct {
 	amount   rules.Amount
 	leased   bool
 	trimNext bool
+	pinned   bool
 }
 
 // Valid reports whether t stands for any write.
 func (t *Ticket) Valid() bool { return t.stream != nil }
+
+// Pinned reports whether the stream has a group that entries are kept for.
+func (t *Ticket) Pinned() bool { return t.pinned }
 
 // Join adds other to t if they are alike, and reports whether they were.
 func (t *Ticket) Join(other *Ticket) bool {
@@ -122,7 +126,7 @@ func (k *Keeper) chooseTrim(s *stream, w *Write) {
 		case s.lease.overtakes(&s.permit, nth):
 			k.awaitLanding(s, func() { w.Pause(ForLookUp) })
 			landed = true
-		case !renewed && 0 < w.Term && w.Term < rules.Unlimited && w.Time.Sub(s.looked) > leaseTime && k.renewals.take(w.Time):
+		case !renewed && 0 < w.Term && w.Term < rules.Unlimited && w.Time.Sub(s.looked) > leaseTime && k.renewals.take(w.Time, mostRenewals):
 			k.awaitLook(s, w, ForLookUp)
 			renewed = true
 		case !renewed && 0 < w.Term && w.Term < nth && s.lease.worthRenewing(w.Term, s.admitted == s.answered, landed):
@@ -148,9 +152,11 @@ func (k *Keeper) admit(s *stream, w *Write, t *Ticket) {
 		t.leased = true
 		s.lease.grant(term)
 	}
-	s.injected = w.Trim.By == rules.ByLen && !w.Trim.HasLimit
+	if t.pinned = s.permit.Floor != nil; w.Trim.By != rules.ByLen || w.Trim.HasLimit {
+		s.lastBare = s.admitted.Entries
+	}
 	t.trimNext = !w.Rule.Settled(&w.Trim, &s.permit, nth)
-	if nth >= staleWrites && !s.inSoon && w.Time.Sub(s.looked) > staleAfter && !s.visiting && k.renewals.take(w.Time) {
+	if nth >= staleWrites && !s.inSoon && w.Time.Sub(s.looked) > staleAfter && !s.visiting && k.renewals.take(w.Time, mostRenewals/2) {
 		k.ask(&k.soon, s)
 	}
 

@@ -60,12 +60,12 @@ type stream struct {
 	// when the permit's look-up began: every later write may have run after it.
 	admitted, answered, base rules.Amount
 	filled                   rules.Amount // the writes that permit.Room allows for already
+	lastBare, cut            int64        // admitted.Entries at the last write with no full trim; answered.Entries at the last cut
 	swept                    int64        // admitted.Entries at the last sweep
 
-	permit   rules.Permit
-	looked   Instant // zero: the next write must wait for a look-up
-	lease    lease
-	injected bool // the last write carried a MAXLEN
+	permit rules.Permit
+	looked Instant // zero: the next write must wait for a look-up
+	lease  lease
 
 	history rules.History
 	wish    rules.Wish

@@ -69,18 +69,22 @@ func (l *lease) worthRenewing(term int64, alone, pipelined bool) bool {
 	return alone && !l.renewing && (!pipelined || term >= shortLease)
 }
 
-// A ration is what is left of mostRenewals, a tenth of a second at a time.
+// A ration counts the renewals of one second.
 type ration struct {
 	until Instant
-	left  int
+	taken int
 }
 
-func (r *ration) take(now Instant) bool {
+// take reports whether fewer than most have been taken, and if so takes one.
+func (r *ration) take(now Instant, most int) bool {
 	if now >= r.until {
-		*r = ration{now.Add(time.Second / 10), mostRenewals / 10}
+		*r = ration{until: now.Add(time.Second)}
 	}
-	r.left--
-	return r.left >= 0
+	if r.taken >= most {
+		return false
+	}
+	r.taken++
+	return true
 }
 
 func (k *Keeper) awaitLanding(s *stream, pause func()) {

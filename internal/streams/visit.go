@@ -156,8 +156,10 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 	defer k.mu.Unlock()
 	if v.Rule.Observe || v.Rule != s.rule || k.redis.Mode != Full {
 		v.plan.Cuts = nil
-	} else if s.injected && !sweeping {
+	} else if s.lastBare <= s.cut && !sweeping {
 		v.plan.Injected()
+	} else if v.Err == nil {
+		s.cut = v.answered.Entries
 	}
 	if errors.Is(v.Err, errUnfinished) {
 		v.Err, v.more = nil, true
