@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -43,6 +44,11 @@ func borrowedRig(ctx context.Context, o *options) (*rig, error) {
 		return nil, errors.New(text)
 	}
 	r.identify(ctx)
+	through := connect(front)
+	defer through.Close()
+	if !redis.HasErrorPrefix(through.XTrimMaxLenApprox(ctx, prefix+":probe", 0, math.MaxInt32).Err(), "RETENTION") {
+		r.warning = "No rule of --proxy enforces on these keys, so this measures only forwarding. Set --prefix to match one."
+	}
 	return r, nil
 }
 

@@ -26,7 +26,7 @@ type options struct {
 	Binary string   `help:"The streamguard to start." default:"bin/streamguard"`
 
 	Redis  string `group:"Your own servers" help:"Redis, as redis[s]://[user:password@]host:port[/db]. Under make or go run, keep a password in the variable: their arguments show in the process list." env:"BENCH_REDIS" placeholder:"URL"`
-	Proxy  string `group:"Your own servers" help:"The proxy in front of that Redis." env:"BENCH_PROXY" placeholder:"URL"`
+	Proxy  string `group:"Your own servers" help:"The proxy in front of that Redis. The two flags go together." env:"BENCH_PROXY" placeholder:"URL"`
 	Prefix string `group:"Your own servers" help:"Starts every key, so that a rule can match it. A part unique to the run follows." default:"streamguard-bench:"`
 
 	JSON  string `group:"Output" help:"Save the results." placeholder:"FILE"`
@@ -68,8 +68,13 @@ func (o *options) run(ctx context.Context, out io.Writer) error {
 	}
 	if o.List {
 		for _, l := range chosen {
-			fmt.Fprintf(out, "%-16s %s\n", l.id, l.title)
+			mark := "*"
+			if !l.portable {
+				mark = " "
+			}
+			fmt.Fprintf(out, "%-16s %s %s\n", l.id, mark, l.title)
 		}
+		fmt.Fprintln(out, "* runs on your own servers too")
 		return nil
 	}
 	open := ownRig
@@ -87,7 +92,12 @@ func (o *options) run(ctx context.Context, out io.Writer) error {
 // compare runs the loads. It saves after each, and goes on past a failure, so that a long run is never lost.
 func (o *options) compare(ctx context.Context, r *rig, chosen []load, out io.Writer) (failures error) {
 	all := newReport(r)
-	all.printHeading(out)
+	if err := o.save(all); err != nil { // now, not after the first load
+		return err
+	}
+	if all.printHeading(out); r.warning != "" {
+		fmt.Fprintln(out, r.warning)
+	}
 	for _, l := range chosen {
 		found, err := r.run(ctx, &l)
 		if ctx.Err() != nil {

@@ -105,13 +105,14 @@ var columns = []struct {
 	{"client µs", "%.2f", func(r row) float64 { return r.ClientCPU }},
 	{"proxy µs", "%.2f", func(r row) float64 { return r.ProxyCPU }},
 	{"Redis µs", "%.2f", func(r row) float64 { return r.RedisCPU }},
-	{"last row's speed", "%.2f×", func(r row) float64 { return r.Speed }},
-	{"per proxy CPU-second", "%.2f×", func(r row) float64 { return r.PerProxyCPU }},
-	{"its Redis CPU", "%.0f%%", func(r row) float64 { return 100 * r.RedisShare }},
+	{"speed", "%.2f×", func(r row) float64 { return r.Speed }},
+	{"per CPU-second", "%.2f×", func(r row) float64 { return r.PerProxyCPU }},
+	{"Redis CPU", "%.0f%%", func(r row) float64 { return 100 * r.RedisShare }},
 }
 
 func (r *report) printHeading(out io.Writer) {
-	fmt.Fprintf(out, "%s; µs are CPU time for each command or entry\n", r.Heading())
+	fmt.Fprintf(out, "%s; µs are CPU time for each command or entry.\n"+
+		"The last three columns give the last row against each row: its speed, its commands for each proxy CPU-second, and its cost to Redis.\n", r.Heading())
 }
 
 // print writes a load as a table, without the columns that no side has.

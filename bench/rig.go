@@ -26,7 +26,9 @@ type rig struct {
 	client  *redis.Client
 	servers step // gives a trial room on this Redis, and clears it afterwards
 
-	theirProxy step // only on a borrowed rig
+	// Only on a borrowed rig:
+	theirProxy step
+	warning    string
 
 	// Only on a rig of our own:
 	dir       string

@@ -93,7 +93,7 @@ func TestSweepDoesWhatPlanSaid(t *testing.T) {
 
 func TestPlanNeedsNoConfigAndItsRulesCanBePasted(t *testing.T) {
 	s := newSite(t, "")
-	keys := []string{"orders:eu", "orders:us", "orders:eu:late", "user:1:feed", "user:2:feed", "log", "log2", "7", "a[1]*:x", "q\"\\:1", "\xff\x1b:1", "é:1", "*"}
+	keys := []string{"orders:eu", "orders:us", "orders:eu:late", "user:1:feed", "user:2:feed", "log", "log2", "7", "a[1]*:x", "q\"\\:1", "\xff\x1b:1", "é:1", "*", "^a, b$"}
 	for _, key := range keys {
 		s.fill(key, 3)
 	}
@@ -103,5 +103,5 @@ func TestPlanNeedsNoConfigAndItsRulesCanBePasted(t *testing.T) {
 	assert.Contains(t, text, "# 2 streams")
 
 	s.write("config.toml", strings.Join(regexp.MustCompile(`(?s)\[\[rule\]\].*?"observe"\n`).FindAllString(text, -1), ""))
-	assert.Contains(t, s.verb(0, "plan"), "Governed streams: 13. Covered by no rule: 0. A sweep would remove 0 ")
+	assert.Contains(t, s.verb(0, "plan"), "Governed streams: 14. Covered by no rule: 0. A sweep would remove 0 ")
 }

@@ -203,3 +203,22 @@ func TestUpstreams(t *testing.T) {
 		assert.Error(t, err, wrong)
 	}
 }
+
+func TestWhatPeopleTypeIsNeverMisread(t *testing.T) {
+	for line, fix := range map[string]string{
+		`max_age = "7D"`: "lower case", `max_age = "7 days"`: `"7d"`, `min_len = "100k"`: "no unit", `min_len = 100k`: "1_000",
+		`max_bytes = "1,5GB"`: "comma", `max_bytes = "1.500MB"`: "ambiguous", `MAX_AGE = "1d"`: "did you mean max_age",
+		`ignore_groups = "a,b"`: "in a list", `ignore_groups = "a* "`: "a blank", `ignore_groups = "^a.*$"`: "regular expression",
+		`max_bytes = "1.5GB"`: "", `min_len = "100000"`: "", `ignore_groups = ['a\,b', '[^a]$*', 'a\ ']`: "",
+	} {
+		_, err := Parse("c", "[[rule]]\r\nmatch = 'a'\r\nmax_len = 200_000\r\n"+line)
+		if fix == "" {
+			assert.NoError(t, err)
+		} else {
+			assert.ErrorContains(t, err, "c:4: ", line)
+			assert.ErrorContains(t, err, fix)
+		}
+	}
+	_, err := Parse("c", `audit_log = "~/audit.jsonl"`)
+	assert.ErrorContains(t, err, "no ~")
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,10 +66,17 @@ func (v value) text() (string, error) {
 
 // file takes no empty name: a template that lost its value must not turn verification off.
 func (v value) file() (string, error) {
-	if s, _ := v.raw.(string); s != "" {
+	if s, _ := v.raw.(string); s != "" && s[0] != '~' {
 		return s, nil
 	}
-	return "", errors.New("must be a file's path in quotes")
+	return "", errors.New("must be a file's path in quotes, with no ~ for a home folder")
+}
+
+func (v value) optionalFile() (string, error) {
+	if v.raw == "" {
+		return "", nil
+	}
+	return v.file()
 }
 
 func (v value) boolean() (bool, error) {
@@ -142,6 +150,8 @@ func (v value) durationOrZero() (time.Duration, error) {
 	return d, err
 }
 
+var thousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}\D`)
+
 func (v value) size() (int64, error) {
 	s, _ := v.raw.(string)
 	s = strings.TrimSpace(s)
@@ -150,6 +160,8 @@ func (v value) size() (int64, error) {
 	switch {
 	case strings.Contains(s, ","):
 		return 0, errors.New("is ambiguous with a comma; use a point for fractions and nothing between thousands")
+	case thousands.MatchString(s):
+		return 0, errors.New("is ambiguous with three digits after a point; write fewer, or use a smaller unit")
 	case bare && n <= 0, err == nil && size == 0, strings.HasPrefix(s, "-"):
 		return 0, errNotPositive
 	case err != nil || !strings.HasSuffix(strings.ToUpper(s), "B"):
@@ -186,12 +198,18 @@ func (v value) list() ([]string, error) {
 	return texts, nil
 }
 
+var escaped, notAGlob = regexp.MustCompile(`(?s)\\.`), regexp.MustCompile(`,|^[\s^]|[\s$]$`)
+
 func (v value) globs() (globs rules.Globs, err error) {
 	patterns, err := v.list()
 	if slices.Contains(patterns, "") {
 		return nil, errors.New("has an empty pattern")
 	}
 	for _, pattern := range patterns {
+		if notAGlob.MatchString(escaped.ReplaceAllString(pattern, "x")) {
+			return nil, errors.New(`has a comma, a blank at one end, or a regular expression's ^ or $, which a glob takes literally; ` +
+				`if that is meant, put a backslash before it, in single quotes. Several patterns go in a list: ["a*", "b*"]. One is plain`)
+		}
 		globs = append(globs, rules.NewGlob(pattern))
 	}
 	return globs, err

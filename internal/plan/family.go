@@ -44,7 +44,7 @@ func patternFor(key string) string {
 		switch {
 		case r == utf8.RuneError || !unicode.IsPrint(r): // a config cannot hold it, or nobody could read it
 			pattern.WriteString(strings.Repeat("?", size))
-		case strings.ContainsRune(`*?[\`, r):
+		case strings.ContainsRune(`*?[\, ^$`, r):
 			pattern.WriteString(`\` + string(r))
 		default:
 			pattern.WriteRune(r)

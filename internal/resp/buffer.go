@@ -64,8 +64,8 @@ func (b *Buffer) extend(r io.Reader) error {
 func (b *Buffer) grow() {
 	have := len(b.Bytes())
 	size := max(smallestBuffer, 2*have)
-	if b.want > have+have/2 { // large steps spare a large value its copies
-		size = min(b.want+usualBuffer, 4*size)
+	if b.want > have+have/2 { // a large value ends with little room to spare
+		size = min(b.want+usualBuffer, size)
 	}
 	if size > usualBuffer {
 		if cap(b.buf) <= usualBuffer {

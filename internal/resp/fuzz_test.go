@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,6 +65,7 @@ func FuzzRequests(f *testing.F) {
 // when it must.
 func readRequests(t *testing.T, source *pieces) (raws []string, failure string) {
 	var q Requests
+	spares = sync.Pool{} // what other inputs have left is not this one's memory
 	for {
 		r, err := q.Next()
 		require.LessOrEqual(t, cap(q.in.buf), max(smallestBuffer, 2*source.sent), "the buffer outgrew the input")
