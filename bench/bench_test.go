@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -24,12 +25,16 @@ func TestABorrowedServerIsLeftAsItWas(t *testing.T) {
 	for _, key := range theirs {
 		require.NoError(t, server.Set(t.Context(), key, "theirs", 0).Err())
 	}
+	adminCalls := func() []string { // Valkey makes some itself as it starts
+		return regexp.MustCompile("cmdstat_(flush|config|acl).*").FindAllString(server.Info(t.Context(), "commandstats").Val(), -1)
+	}
+	atFirst := adminCalls()
 	untouched := func(t *testing.T) {
 		assert.ElementsMatch(t, theirs, server.Keys(t.Context(), "*").Val())
 		for _, key := range theirs {
 			assert.Equal(t, "theirs", server.Get(t.Context(), key).Val())
 		}
-		assert.NotRegexp(t, "cmdstat_(flush|config|acl)", server.Info(t.Context(), "commandstats").Val())
+		assert.Equal(t, atFirst, adminCalls())
 	}
 	url, dir := "redis://app:"+password+"@"+server.Addr, t.TempDir()
 	base := options{Redis: url, Proxy: url, Prefix: "orders:", Rounds: 1, Scale: 0.001, Only: []string{"xadd-50"}}

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -13,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -178,16 +178,11 @@ func TestUnixSockets(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	s := newSite(t, capped, "--unixsocket", dir+"/redis")
-	cmd := s.command("run", "--listen", "unix://"+dir+"/proxy", "--upstream", "unix://"+dir+"/redis")
+	cmd := s.command("run", "--listen", "unix://"+dir+"/proxy", "--upstream", "unix://streamguard:PASSWORD@"+dir+"/redis")
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	redistest.Eventually(t, "a write goes through", func() bool {
-		if conn, err := net.Dial("unix", dir+"/proxy"); err == nil {
-			_, _ = conn.Write([]byte("XADD s * f v\r\n"))
-			_ = conn.Close()
-		}
-		return s.length("s") > 0
-	})
+	s.shows("/", "is healthy")
+	keepsThePromises(t, clientOf(t, redis.Options{Network: "unix", Addr: dir + "/proxy"}), s.redis)
 }
 
 func TestTheBackgroundSweeperExpiresAQuietStream(t *testing.T) {

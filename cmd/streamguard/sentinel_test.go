@@ -97,14 +97,14 @@ func TestASentinelFailover(t *testing.T) {
 // Here the Sentinels are pointed elsewhere by hand, so that the two servers can differ.
 func TestNothingThatWasKnownOutlivesAFailover(t *testing.T) {
 	s, ctx := newSite(t, ""), t.Context()
-	next, sentinel := redistest.Start(t), startSentinel(t, s.redis, "requirepass secret")
+	next, sentinel := redistest.Start(t), startSentinel(t, s.redis, "requirepass secret\nuser asker on >pw +sentinel|master +sentinel|get-master-addr-by-name")
 	require.NoError(t, redistest.Fill(next.Client, "s", 500, nil))
 	redistest.Dial(t, next.Addr).Pipeline("XGROUP CREATE s g 0", "COPY s s:unseen")
 	s.upstream = "redis+sentinel://streamguard:PASSWORD@" + sentinel.Addr + "/main"
 	quiet := strings.Replace(capped, "50ms", "1h", 1)
 	s.write("config.toml", quiet)
 	assert.Contains(t, s.verb(1, "sweep"), "set sentinel_user and sentinel_password")
-	s.write("config.toml", "sentinel_password = 'secret'\n"+quiet)
+	s.write("config.toml", "sentinel_user = 'asker'\nsentinel_password = 'pw'\n"+quiet)
 	assert.Contains(t, s.verb(1, "sweep --upstream redis+sentinel://"+sentinel.Addr+"/other"), "No such master")
 	assert.Contains(t, s.verb(1, "sweep --upstream redis://:secret@"+sentinel.Addr), "is a Sentinel; write")
 
