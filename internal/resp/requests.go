@@ -180,7 +180,7 @@ func header(b []byte, at int, countName, lengthName string) (n int64, next int, 
 	line := b[at:]
 	cr := bytes.IndexByte(line, '\r')
 	switch {
-	case cr < 0 && len(line) > maxLine:
+	case cr > maxLine || cr < 0 && len(line) > maxLine:
 		return 0, 0, &ProtocolError{Text: "too big " + countName + " count string"}
 	case cr < 0 || cr+1 == len(line):
 		return 0, 0, nil

@@ -154,11 +154,12 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if v.Rule.Observe || v.Rule != s.rule || k.redis.Mode != Full {
+	switch {
+	case v.Rule.Observe || v.Rule != s.rule || k.redis.Mode != Full:
 		v.plan.Cuts = nil
-	} else if s.lastBare <= s.cut && !sweeping {
+	case s.lastBare <= s.cut && !sweeping:
 		v.plan.Injected()
-	} else if v.Err == nil {
+	case v.Err == nil:
 		s.cut = v.answered.Entries
 	}
 	if errors.Is(v.Err, errUnfinished) {
