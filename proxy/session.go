@@ -77,6 +77,7 @@ type session struct {
 
 	// Reused from one command to the next:
 	last        lastCommand
+	lastKey     lastKey
 	lastRemoval *audit.Event
 	options     rules.Options
 	write       streams.Write

@@ -12,23 +12,6 @@ import (
 	"streamguard/rules"
 )
 
-// consult returns the rule that governs a key, or nil, and counts the present command under it.
-func (s *session) consult(db int, key []byte) *rules.Rule {
-	rule := s.server.Keeper.Rules().For(db, key)
-	if rule != nil {
-		s.rule = rule
-	}
-	return rule
-}
-
-// ruleFor returns the rule that governs r's first argument, or nil.
-func (s *session) ruleFor(r *resp.Request) *rules.Rule {
-	if len(r.Args) < 2 {
-		return nil
-	}
-	return s.consult(s.database(), r.Args[1])
-}
-
 // mostWords leaves room for a trim in the longest command that Redis 6.2 takes.
 const mostWords = 1<<20 - 6
 
