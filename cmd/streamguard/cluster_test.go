@@ -139,7 +139,9 @@ func TestClientsNeverLearnANodesAddress(t *testing.T) {
 	c := newCluster(t, "advertise = 'localhost'\n"+capped)
 	replica := c.add(1, 0)
 	require.NoError(t, replica.ClusterReplicate(t.Context(), id(c.nodes[0])).Err())
-	redistest.Eventually(t, "the replica is known", func() bool { return knowsReplica(c.nodes[0], c.nodes[0]) })
+	for _, node := range c.nodes { // one that has yet to hear takes it for a shard of its own
+		redistest.Eventually(t, "the replica is known", func() bool { return knowsReplica(node, c.nodes[0]) })
+	}
 	for _, endpoints := range []string{"ip", "hostname", "unknown-endpoint"} {
 		for _, node := range c.nodes { // 6.2 has neither setting
 			node.ConfigSet(t.Context(), "cluster-announce-hostname", "hidden.test")
