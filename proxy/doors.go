@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/config"
 	"streamguard/internal/upstream"
 )
@@ -111,27 +112,32 @@ func (d *doors) listen(members []upstream.Member) (ln net.Listener, err error) {
 // tendDoor serves a door until life ends, and keeps it shut while its node is down. A refused
 // connection is what makes clients ask who has taken over.
 func (s *Server) tendDoor(life context.Context, ln net.Listener, node *upstream.Node, down <-chan struct{}) {
-	for at := ln.Addr().String(); life.Err() == nil; {
-		if open := ln; open != nil {
-			s.doors.serving.Go(func() { _ = s.accept(open, func() *upstream.Node { return node }) }) // it returns only when closed
-			select {
-			case <-life.Done():
-			case <-down:
-			}
-			_, ln = open.Close(), nil
-		} else if conn, _, err := node.Dial(life); err == nil {
-			_ = conn.Close()
-			if ln, err = net.Listen("tcp", at); err != nil {
-				s.complain.Do(func() { slog.Error("cannot listen again for a Cluster node", "node", node.Addr, "error", err) })
-			}
+	for at := ln.Addr().String(); ln != nil; ln = s.reopenDoor(life, at, node) {
+		open := ln
+		s.doors.serving.Go(func() { _ = s.accept(open, func() *upstream.Node { return node }) }) // it returns only when closed
+		select {
+		case <-life.Done():
+		case <-down:
 		}
-		if ln == nil {
-			time.Sleep(50 * time.Millisecond)
+		_ = open.Close()
+	}
+}
+
+// reopenDoor listens again once node can be reached. It returns nil if life ends first.
+func (s *Server) reopenDoor(life context.Context, at string, node *upstream.Node) net.Listener {
+	for clock.Sleep(life, 50*time.Millisecond) {
+		conn, _, err := node.Dial(life)
+		if err != nil {
+			continue
 		}
+		_ = conn.Close()
+		ln, err := net.Listen("tcp", at)
+		if err == nil {
+			return ln
+		}
+		s.complain.Do(func() { slog.Error("cannot listen again for a Cluster node", "node", node.Addr, "error", err) })
 	}
-	if ln != nil {
-		_ = ln.Close()
-	}
+	return nil
 }
 
 func (d *doors) of(node *upstream.Node) *door {

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/clock"
 	"streamguard/internal/resp"
 	"streamguard/internal/streams"
 	"streamguard/internal/upstream"
@@ -39,15 +40,15 @@ type session struct {
 	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
 
 	in   resp.Requests
-	now  streams.Instant // when the commands in hand were read, or last had to wait
-	wall time.Time       // the same, for rules
+	now  clock.Instant // when the commands in hand were read, or last had to wait
+	wall time.Time     // the same, for rules
 
 	own         *link
 	ownID       int64 // Redis's number for it; 0 until asked, and negative if unknown
-	ownUsed     streams.Instant
+	ownUsed     clock.Instant
 	lane        *lane   // for the present identity
 	joined      []*lane // all that it has used, which WAIT must ask
-	noLaneUntil streams.Instant
+	noLaneUntil clock.Instant
 	replicated  map[bool][]int64 // see wait
 
 	via      *link // where the batch goes, and the unanswered commands are
@@ -65,8 +66,8 @@ type session struct {
 	tx         *transaction
 	asked      struct{ next, now bool } // ASKING holds for the next command; for the present one
 
-	rewriteSeen streams.Instant // see observeRewrite
-	trustsUntil streams.Instant // see doubts
+	rewriteSeen clock.Instant // see observeRewrite
+	trustsUntil clock.Instant // see doubts
 
 	// For the metrics:
 	rule      *rules.Rule // of the present command
@@ -102,7 +103,7 @@ func (s *session) run() {
 	}
 	s.ownConn.Store(conn)
 	s.own = newLink(conn, s)
-	s.via, s.ownUsed = s.own, streams.Now()
+	s.via, s.ownUsed = s.own, clock.Now()
 	defer s.windDown()
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -143,7 +144,7 @@ func (s *session) serve() {
 
 func (s *session) readClock() {
 	s.wall = time.Now()
-	s.now = streams.At(s.wall)
+	s.now = clock.At(s.wall)
 }
 
 // apologise answers a client's first commands when Redis cannot be reached. The session

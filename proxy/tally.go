@@ -3,8 +3,8 @@ package proxy
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/monitor"
-	"streamguard/internal/streams"
 	"streamguard/rules"
 )
 
@@ -54,6 +54,6 @@ func (s *session) sampleLatency() {
 // observeLatency follows the last answer to a batch.
 func (s *session) observeLatency() {
 	if start := s.timed.Load(); start != 0 && s.timed.CompareAndSwap(start, 0) {
-		s.server.Monitor.Latency.Observe(streams.Now().Sub(streams.Instant(start)).Seconds())
+		s.server.Monitor.Latency.Observe(clock.Now().Sub(clock.Instant(start)).Seconds())
 	}
 }

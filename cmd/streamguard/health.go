@@ -6,18 +6,14 @@ import (
 	"log/slog"
 	"time"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/streams"
 )
 
 // checkPermissions names what the proxy's own user lacks, once Redis is up, and until it is granted.
 // The proxy serves on meanwhile, as it does whenever it is in doubt.
 func (p *process) checkPermissions(ctx context.Context) {
-	for wait := time.Duration(0); ; wait = min(2*wait+time.Second, time.Minute) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for wait := time.Duration(0); clock.Sleep(ctx, wait); wait = min(2*wait+time.Second, time.Minute) {
 		switch err := p.redis.CheckPermissions(ctx, p.keeper.Rules().Set); {
 		case err == nil:
 			p.lacking.Store(nil)

@@ -5,6 +5,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"streamguard/internal/clock"
 )
 
 // returnMemory gives back what a large value or a slow client has left behind. Go collects
@@ -19,12 +21,7 @@ func returnMemory(ctx context.Context) {
 	// While the memory proves to be in use, it tries less and less often.
 	var left uint64
 	var next time.Time
-	for rest, tick := time.Second, time.Tick(time.Second); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
+	for rest := time.Second; clock.Sleep(ctx, time.Second); {
 		switch now := size(); {
 		case now < small:
 			left = min(left, now)

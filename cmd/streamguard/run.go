@@ -56,7 +56,7 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	p.watched.add(flags.path()) // before loading, so that no change is missed
 	return flags.with(func(a *app) error {
 		p.watched.add(a.config.CertificateFiles()...)
-		forClients, _, err := certificates(a.config)
+		forClients, err := a.config.TLSForClients()
 		if err != nil {
 			return err
 		}

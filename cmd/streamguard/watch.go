@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"streamguard/internal/clock"
 )
 
 // watchEvery is how often --watch reads the files. Reading them, rather than waiting for
@@ -40,12 +42,7 @@ func (w *watched) add(paths ...string) {
 // look: an editor may be halfway through saving one.
 func (w *watched) watch(ctx context.Context, changed chan<- os.Signal) {
 	var last map[string]string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(watchEvery):
-		}
+	for clock.Sleep(ctx, watchEvery) {
 		now := map[string]string{}
 		w.mu.Lock()
 		for path := range w.loaded {

@@ -62,9 +62,8 @@ func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
 // DeadKey returns the key of a stream's dead letters. It is in the same Cluster slot, and
 // no two streams share one. Users store data under it: it must never change.
 func DeadKey(key string) string {
-	_, afterBrace, _ := strings.Cut(key, "{")
 	switch {
-	case strings.IndexByte(afterBrace, '}') > 0: // it has a hash tag
+	case upstream.HashTag(key) != "":
 		return rules.DeadPrefix + ":" + key
 	case key != "" && !strings.Contains(key, "}"):
 		return rules.DeadPrefix + "{" + key + "}"

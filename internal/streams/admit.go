@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"streamguard/internal/clock"
 	"streamguard/rules"
 )
 
@@ -21,7 +22,7 @@ type Write struct {
 	Rule  *rules.Rule
 	Own   *rules.Trim // the client's clause
 	Bytes int64
-	Time  Instant
+	Time  clock.Instant
 	// Delayed means that it may run long after it is sent: in MULTI, or behind a blocking command.
 	Delayed bool
 	// Queued means that earlier writes of this client cannot run before this one is sent.
@@ -181,7 +182,7 @@ func (k *Keeper) awaitLook(s *stream, w *Write, why Wait) bool {
 	if k.await(s, s.next, func() { w.Pause(why) }) {
 		return true
 	}
-	s.permit, s.looked = rules.InDoubt, Now()
+	s.permit, s.looked = rules.InDoubt, clock.Now()
 	return false
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/clock"
 	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
@@ -64,7 +65,7 @@ type stream struct {
 	swept                    int64        // admitted.Entries at the last sweep
 
 	permit rules.Permit
-	looked Instant // zero: the next write must wait for a look-up
+	looked clock.Instant // zero: the next write must wait for a look-up
 	lease  lease
 
 	history rules.History

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"streamguard/internal/clock"
 	"streamguard/rules"
 )
 
@@ -30,17 +31,17 @@ type lease struct {
 	overdue bool          // they took too long to wait for
 
 	renewing  bool // a write is waiting for the next lease
-	restUntil Instant
+	restUntil clock.Instant
 
 	holds   int // group changes not yet answered
 	changes int // counts them, so that a look-up that overlapped one is not trusted
 }
 
-func (l *lease) open(now Instant) bool {
+func (l *lease) open(now clock.Instant) bool {
 	return l.holds == 0 && !l.overdue && now >= l.restUntil
 }
 
-func (l *lease) rest(now Instant) { l.restUntil = now.Add(restFor) }
+func (l *lease) rest(now clock.Instant) { l.restUntil = now.Add(restFor) }
 
 func (l *lease) grant(term int64) {
 	if l.flying++; l.flying == 1 || term < l.term {
@@ -71,12 +72,12 @@ func (l *lease) worthRenewing(term int64, alone, pipelined bool) bool {
 
 // A ration counts the renewals of one second.
 type ration struct {
-	until Instant
+	until clock.Instant
 	taken int
 }
 
 // take reports whether fewer than most have been taken, and if so takes one.
-func (r *ration) take(now Instant, most int) bool {
+func (r *ration) take(now clock.Instant, most int) bool {
 	if now >= r.until {
 		*r = ration{until: now.Add(time.Second)}
 	}

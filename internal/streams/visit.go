@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/clock"
 	"streamguard/rules"
 )
 
@@ -166,7 +167,7 @@ func (k *Keeper) decide(ctx context.Context, v *visit, sweeping bool) {
 		v.Err, v.more = nil, true
 		v.plan.Permit = s.permit.Recounting()
 	}
-	s.permit, s.base, s.looked = v.plan.Permit, v.answered, Now()
+	s.permit, s.base, s.looked = v.plan.Permit, v.answered, clock.Now()
 	if s.filled = s.base; v.Err == nil && !v.more && s.permit.Floor == nil {
 		s.filled = v.admitted // with no group, those are no backlog, however long they take
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/reclaim"
 	"streamguard/internal/streams"
 )
@@ -56,7 +57,7 @@ func (s *Sweeper) Run(ctx context.Context, interval time.Duration, ended func(*S
 			slog.Info("sweeps are working again")
 		}
 		failing = err != nil
-		sleep(ctx, time.Until(next))
+		clock.Sleep(ctx, time.Until(next))
 	}
 }
 
@@ -104,13 +105,6 @@ func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
 // pace waits for as long as it takes to earn the time spent looking.
 func (s *Sweeper) pace(ctx context.Context, looking time.Duration) {
 	if s.budget != nil {
-		sleep(ctx, s.budget.ReserveN(time.Now(), int(min(looking, firstLook))).Delay())
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		clock.Sleep(ctx, s.budget.ReserveN(time.Now(), int(min(looking, firstLook))).Delay())
 	}
 }

@@ -22,13 +22,15 @@ const (
 
 var slotTable = crc16.MakeTable(crc16.CRC16_XMODEM)
 
+// HashTag returns the part of a key in braces that decides its slot, or "".
+func HashTag(key string) string {
+	_, afterBrace, _ := strings.Cut(key, "{")
+	return afterBrace[:max(0, strings.IndexByte(afterBrace, '}'))]
+}
+
 // Slot returns a key's Cluster slot.
 func Slot(key string) uint16 {
-	_, afterBrace, _ := strings.Cut(key, "{")
-	if end := strings.IndexByte(afterBrace, '}'); end > 0 {
-		key = afterBrace[:end]
-	}
-	return crc16.Checksum([]byte(key), slotTable) % slots
+	return crc16.Checksum([]byte(cmp.Or(HashTag(key), key)), slotTable) % slots
 }
 
 // A Member is a node of a Cluster.

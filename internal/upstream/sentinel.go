@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"streamguard/internal/clock"
+
 	"github.com/redis/go-redis/v9"
 )
 
@@ -61,7 +63,7 @@ func (u *Upstream) askSentinels(ctx context.Context) error {
 }
 
 func (u *Upstream) follow(ctx context.Context, s *sentinel) {
-	for failing := false; pause(ctx, askEvery); {
+	for failing := false; clock.Sleep(ctx, askEvery); {
 		err := u.askSentinel(ctx, s)
 		if err == nil {
 			u.choosePrimary()

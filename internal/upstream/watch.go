@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/resp"
 )
 
@@ -31,7 +32,7 @@ func (u *Upstream) Watch(ctx context.Context, distrust func()) {
 		running.Go(func() { u.follow(ctx, s) })
 	}
 	running.Go(func() {
-		for u.seeds != nil && pause(ctx, KeepAliveEvery) {
+		for u.seeds != nil && clock.Sleep(ctx, KeepAliveEvery) {
 			if l := u.Layout(); l.Cluster {
 				u.refreshCluster(ctx)
 			} else {
@@ -63,21 +64,11 @@ func (u *Upstream) Watch(ctx context.Context, distrust func()) {
 	}
 }
 
-// pause reports false if ctx ends within d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // watch holds a connection open, to notice at once when the node goes.
 func (n *Node) watch(ctx context.Context) {
 	const retry = 100 * time.Millisecond
 	defer n.stalled.Store(false)
-	for first := true; first || pause(ctx, retry); first = false {
+	for first := true; first || clock.Sleep(ctx, retry); first = false {
 		conn, err := n.connect(ctx, "", "")
 		if n.stalled.Store(timedOut(err)); err != nil {
 			continue

@@ -1,6 +1,10 @@
-package streams
+// Package clock is the proxy's own time: cheap readings of it, and waits that end with a context.
+package clock
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // An Instant is a reading of the monotonic clock. Each write compares several, which with
 // time.Time costs as much as parsing it. The zero Instant is long ago.
@@ -19,3 +23,13 @@ func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 
 // Sub returns i - earlier.
 func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
+
+// Sleep waits for d, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
