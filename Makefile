@@ -1,6 +1,9 @@
 # Programs that scripts/need has installed come after those already on PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
 
+# The product, its tests and its benchmark are a Go module each.
+MODULES := . test bench
+
 .PHONY: build demo test test-clients test-limits test-deploy bench dist
 
 build:
@@ -12,24 +15,24 @@ demo: build
 
 test:
 	@scripts/need redis haproxy
-	go test -race -count=1 ./...
+	@status=0; for module in $(MODULES); do go test -C $$module -race -count=1 ./... || status=1; done; exit $$status
 
 # Real clients through the proxy. For Debian, with Node.js 20 or later.
 test-clients:
 	@scripts/need redis redis-cli python3-redis npm
-	cd cmd/streamguard/testdata/clients && npm ci --ignore-scripts --no-audit --no-fund
-	go test -count=1 -tags clients -run RealClients ./cmd/streamguard
+	cd test/program/testdata/clients && npm ci --ignore-scripts --no-audit --no-fund
+	go test -C test -count=1 -tags clients -run RealClients ./program
 
 # Input limits and memory.
 test-limits:
 	@scripts/need redis
-	go test -count=1 -tags limits -run TestLimits ./cmd/streamguard
+	go test -C test -count=1 -tags limits -run TestLimits ./program
 
 # The status page in Chromium, the alerts in promtool, and the installs. For Debian.
 test-deploy:
 	@scripts/need redis chromium promtool
 	PLATFORMS=linux-$$(go env GOARCH) scripts/dist
-	go test -count=1 -tags deploy -run Deploy ./cmd/streamguard
+	go test -C test -count=1 -tags deploy -run Deploy ./program
 
 dist:
 	scripts/dist
@@ -37,5 +40,5 @@ dist:
 # For fewer loads or rounds: make bench ARGS='--only xadd-50,xadd-50x16 --rounds 3'
 bench: build
 	@scripts/need redis haproxy nutcracker
-	@go build -o bin/bench ./bench
+	@go build -C bench -o ../bin/bench .
 	@bin/bench $(ARGS)

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"streamguard/internal/redistest"
+	"streamguard/test/redistest"
 )
 
 func TestABorrowedServerIsLeftAsItWas(t *testing.T) {

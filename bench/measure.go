@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // A load is one row of the comparison.
@@ -58,8 +58,8 @@ type trial struct {
 	commands int
 	prefix   string
 
-	backends []*redistest.Process // whose CPU time is Redis's
-	front    *redistest.Process
+	backends []*launch.Process // whose CPU time is Redis's
+	front    *launch.Process
 	direct   redis.UniversalClient
 	target   redis.Options // where clients connect
 
@@ -75,7 +75,7 @@ func (s skip) Error() string { return string(s) }
 func (t *trial) atEnd(undo func() error) { t.undo = append(t.undo, undo) }
 
 // own has p end with the trial.
-func (t *trial) own(p *redistest.Process) *redistest.Process {
+func (t *trial) own(p *launch.Process) *launch.Process {
 	t.atEnd(func() error { p.Kill(); return nil })
 	return p
 }

@@ -8,14 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // launch puts a program in front of the trial's target. Its config is given the port to
 // listen on and the target's address.
 func (t *trial) launch(config string, program string, args ...string) error {
 	path := filepath.Join(t.dir, "proxy.conf")
-	front, err := redistest.Launch(func(port string) *exec.Cmd {
+	front, err := launch.Start(func(port string) *exec.Cmd {
 		_ = os.WriteFile(path, fmt.Appendf(nil, config, port, t.target.Addr), 0o600) // the program reports a missing file
 		return exec.Command(program, append(args, path)...)
 	})
@@ -43,7 +43,7 @@ listen redis
 }
 
 func twemproxy(_ context.Context, t *trial) error {
-	statsPort, err := redistest.FreePort()
+	statsPort, err := launch.FreePort()
 	if err != nil {
 		return err
 	}

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strconv"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // redisBenchmark fails if any reply is an error, so a refusal never counts as speed.
 func redisBenchmark(ctx context.Context, t *trial) (s sample, err error) {
-	program, err := redistest.Find("redis-benchmark", "valkey-benchmark")
+	program, err := launch.Find("redis-benchmark", "valkey-benchmark")
 	if err != nil {
 		return s, err
 	}

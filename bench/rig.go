@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // patience is the longest wait for a reply.
@@ -32,7 +32,7 @@ type rig struct {
 
 	// Only on a rig of our own:
 	dir       string
-	redis     *redistest.Process
+	redis     *launch.Process
 	fileLimit int
 }
 
@@ -48,13 +48,13 @@ func ownRig(ctx context.Context, o *options) (r *rig, err error) {
 		return nil, err
 	}
 	// A burst of connections that overflowed the backlog would stall for a second.
-	if r.redis, err = redistest.LaunchRedis(r.dir, "--maxclients", fmt.Sprint(2*idleClients), "--tcp-backlog", "4096"); err != nil {
+	if r.redis, err = launch.Redis(r.dir, "--maxclients", fmt.Sprint(2*idleClients), "--tcp-backlog", "4096"); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(r.dir))
 	}
 	r.address = redis.Options{Network: "tcp", Addr: r.redis.Addr}
 	r.client = connect(r.address)
 	r.servers = func(ctx context.Context, t *trial) error {
-		t.backends = []*redistest.Process{r.redis}
+		t.backends = []*launch.Process{r.redis}
 		return r.client.FlushAll(ctx).Err()
 	}
 	r.identify(ctx)

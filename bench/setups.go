@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // setupLoads are for TLS and Cluster.
@@ -36,7 +36,7 @@ func setupLoads() []load {
 
 // issue makes the proxy's certificate, and for HAProxy a file that has the key too.
 func issue(_ context.Context, t *trial) error {
-	ca, err := redistest.NewCA(t.dir, "ca")
+	ca, err := launch.NewCA(t.dir, "ca")
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func cluster(ctx context.Context, t *trial) error {
 		if err != nil {
 			return err
 		}
-		node, err := redistest.LaunchRedis(dir, redistest.ClusterOptions...)
+		node, err := launch.Redis(dir, launch.ClusterOptions...)
 		if err != nil {
 			return fmt.Errorf("a Cluster node: %w", err)
 		}
@@ -63,5 +63,5 @@ func cluster(ctx context.Context, t *trial) error {
 		t.backends, t.direct, t.target.Addr, nodes = append(t.backends, t.own(node)), client, node.Addr, append(nodes, client)
 		t.atEnd(client.Close)
 	}
-	return redistest.Join(ctx, primaries, nodes...)
+	return launch.Join(ctx, primaries, nodes...)
 }

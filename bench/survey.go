@@ -13,7 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 const manyStreams = 100_000
@@ -90,7 +90,7 @@ func peakMemory(cmd *exec.Cmd) (peak uint64, err error) {
 
 // pageSizes waits for a proxy's first sweep, and measures its pages.
 func (t *trial) pageSizes(ctx context.Context, config string) (string, error) {
-	admin, err := redistest.Launch(func(port string) *exec.Cmd {
+	admin, err := launch.Start(func(port string) *exec.Cmd {
 		return exec.Command(t.Binary, "run", "--config", config, "--admin", "127.0.0.1:"+port)
 	})
 	if err != nil {

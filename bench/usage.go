@@ -8,7 +8,7 @@ import (
 
 	"github.com/shirou/gopsutil/v4/process"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 // cpuTimes are seconds used so far. They stay 0 for servers that were not started here.
@@ -21,7 +21,7 @@ func (t *trial) cpu() (used cpuTimes, err error) {
 		err = errors.Join(err, syscall.Getrusage(who, &usage))
 		used.client += time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 	}
-	add := func(total *float64, p *redistest.Process) {
+	add := func(total *float64, p *launch.Process) {
 		times, failure := inspect(p.OS()).Times()
 		if err = errors.Join(err, failure); failure == nil {
 			*total += times.User + times.System

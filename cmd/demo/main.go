@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/term"
 
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 )
 
 const rule = `sweep_interval = "1s"
@@ -48,16 +48,16 @@ func run(binary string) error {
 	if err := os.WriteFile(config, []byte(rule), 0o600); err != nil {
 		return err
 	}
-	server, err := redistest.LaunchRedis(dir)
+	server, err := launch.Redis(dir)
 	if err != nil {
 		return err
 	}
 	defer server.Kill()
-	adminPort, err := redistest.FreePort()
+	adminPort, err := launch.FreePort()
 	if err != nil {
 		return err
 	}
-	proxy, err := redistest.Launch(func(port string) *exec.Cmd {
+	proxy, err := launch.Start(func(port string) *exec.Cmd {
 		return exec.Command(binary, "run", "--config", config, "--listen", "127.0.0.1:"+port, "--upstream", server.Addr, "--admin", "127.0.0.1:"+adminPort)
 	})
 	if err != nil {

@@ -2,14 +2,13 @@ package resp
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 )
 
 // pieces is a reader whose reads are at most one more than each of sizes, in turn.
@@ -53,11 +52,14 @@ func FuzzRequests(f *testing.F) {
 		if len(data) > maxLine && strings.Contains(wholeErr+splitErr, "too big") {
 			// As in Redis, a line over the limit gets by if the read that crosses the limit ends it.
 			n := min(len(whole), len(split))
-			require.True(t, slices.Equal(whole[:n], split[:n]), "%q became %q", whole, split)
+			if !slices.Equal(whole[:n], split[:n]) {
+				t.Fatalf("%q became %q", whole, split)
+			}
 			return
 		}
-		require.Equal(t, whole, split)
-		require.Equal(t, wholeErr, splitErr)
+		if !slices.Equal(whole, split) || wholeErr != splitErr {
+			t.Fatalf("%q, %q became %q, %q", whole, wholeErr, split, splitErr)
+		}
 	})
 }
 
@@ -68,11 +70,17 @@ func readRequests(t *testing.T, source *pieces) (raws []string, failure string) 
 	spares = sync.Pool{} // what other inputs have left is not this one's memory
 	for {
 		r, err := q.Next()
-		require.LessOrEqual(t, cap(q.in.buf), max(smallestBuffer, 2*source.sent), "the buffer outgrew the input")
-		require.LessOrEqual(t, cap(q.starts)+cap(q.request.ends)+cap(q.request.Args), 4*source.sent, "the tables outgrew the input")
+		if cap(q.in.buf) > max(smallestBuffer, 2*source.sent) {
+			t.Fatalf("the buffer outgrew the input: %d for %d bytes", cap(q.in.buf), source.sent)
+		}
+		if tables := cap(q.starts) + cap(q.request.ends) + cap(q.request.Args); tables > 4*source.sent {
+			t.Fatalf("the tables outgrew the input: %d for %d bytes", tables, source.sent)
+		}
 		switch {
 		case err != nil && err.Guest:
-			require.False(t, q.Trusted)
+			if q.Trusted {
+				t.Fatalf("a client that has logged in got %q", err.Text)
+			}
 			raws, q.Trusted = append(raws, err.Text), true
 		case err != nil:
 			return raws, err.Text
@@ -91,18 +99,24 @@ func readRequests(t *testing.T, source *pieces) (raws []string, failure string) 
 func requireCanonical(t *testing.T, r *Request) {
 	q := Requests{Trusted: true, in: Buffer{buf: r.Raw}}
 	again, err := q.Next()
-	require.NotNil(t, again, "%q is no request: %v", r.Raw, err)
-	require.Zero(t, q.Buffered(), "%q is more than a request", r.Raw)
-	require.True(t, slices.EqualFunc(r.Args, again.Args, bytes.Equal), "%q was read as %q, then as %q", r.Raw, r.Args, again.Args)
+	if again == nil {
+		t.Fatalf("%q is no request: %v", r.Raw, err)
+	}
+	if q.Buffered() != 0 {
+		t.Fatalf("%q is more than a request", r.Raw)
+	}
+	if !slices.EqualFunc(r.Args, again.Args, bytes.Equal) {
+		t.Fatalf("%q was read as %q, then as %q", r.Raw, r.Args, again.Args)
+	}
 	if len(r.Args) == 0 {
 		return // never sent on
 	}
-	require.Equal(t, Command(r.Args...), r.Raw)
+	requireBytes(t, Command(r.Args...), r.Raw)
 	i := (len(r.Args) + 1) / 2
 	_, before, _ := bytes.Cut(Command(r.Args[:i]...), []byte("\n"))
 	_, from, _ := bytes.Cut(Command(r.Args[i:]...), []byte("\n"))
-	require.Equal(t, before, r.Before(i))
-	require.Equal(t, from, r.From(i))
+	requireBytes(t, before, r.Before(i))
+	requireBytes(t, from, r.From(i))
 }
 
 func FuzzReplies(f *testing.F) {
@@ -119,8 +133,8 @@ func FuzzReplies(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data, sizes []byte, flat bool) {
 		frames, err := scanFrames(&pieces{data: data}, flat)
 		split, splitErr := scanFrames(&pieces{data: data, sizes: sizes}, flat)
-		require.Equal(t, frames, split)
-		require.Equal(t, err, splitErr)
+		requireFrames(t, frames, split)
+		requireError(t, err, splitErr)
 		if flat {
 			return
 		}
@@ -128,12 +142,12 @@ func FuzzReplies(f *testing.F) {
 		source := &pieces{data: data, sizes: sizes}
 		for _, frame := range frames {
 			read, err := in.ReadFrame(source)
-			require.NoError(t, err)
-			require.Equal(t, frame, read)
+			requireError(t, nil, err)
+			requireBytes(t, frame, read)
 			requireElements(t, frame)
 		}
 		_, last := in.ReadFrame(source)
-		require.Equal(t, err, last)
+		requireError(t, err, last)
 	})
 }
 
@@ -161,7 +175,7 @@ func scanFrames(source io.Reader, flat bool) (frames [][]byte, _ error) {
 func requireElements(t *testing.T, frame []byte) {
 	elements := Elements(frame)
 	if frame[0] != '*' && frame[0] != '%' {
-		require.Empty(t, elements)
+		requireFrames(t, nil, elements)
 		return
 	}
 	header, body, _ := bytes.Cut(frame, []byte("\n"))
@@ -169,8 +183,31 @@ func requireElements(t *testing.T, frame []byte) {
 	if frame[0] == '%' {
 		size *= 2
 	}
-	require.Len(t, elements, max(0, size))
+	if len(elements) != max(0, size) {
+		t.Fatalf("%q has the elements %q", frame, elements)
+	}
 	inner, _ := scanFrames(bytes.NewReader(body), false)
-	require.Equal(t, string(body), string(bytes.Join(inner, nil)))
-	require.Equal(t, slices.DeleteFunc(inner, func(b []byte) bool { return b[0] == '>' }), elements)
+	requireBytes(t, body, bytes.Join(inner, nil))
+	requireFrames(t, slices.DeleteFunc(inner, func(b []byte) bool { return b[0] == '>' }), elements)
+}
+
+func requireBytes(t *testing.T, want, got []byte) {
+	t.Helper()
+	if !bytes.Equal(want, got) {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func requireFrames(t *testing.T, want, got [][]byte) {
+	t.Helper()
+	if !slices.EqualFunc(want, got, bytes.Equal) {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func requireError(t *testing.T, want, got error) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
 }

@@ -1,16 +1,16 @@
 package streams
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
+	"github.com/redis/go-redis/v9"
 
 	"streamguard/internal/config"
-	"streamguard/internal/redistest"
+	"streamguard/internal/launch"
 	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
@@ -25,65 +25,91 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	assert.Less(t, memory.HeapAlloc, uint64(remembered*5/4))
-	assert.Same(t, deferred, k.stream(0, []byte("deferred")))
-	may, _ := k.MayBeStream([]byte("orders:0"))
-	assert.True(t, may, "the index outlasts the record")
+	if memory.HeapAlloc >= remembered*5/4 {
+		t.Errorf("the heap holds %d bytes", memory.HeapAlloc)
+	}
+	if deferred != k.stream(0, []byte("deferred")) {
+		t.Error("the deferred stream was forgotten")
+	}
+	if may, _ := k.MayBeStream([]byte("orders:0")); !may {
+		t.Error("the index did not outlast the record")
+	}
 }
 
 func TestWalksAreExactAndResumeFromTheirMarks(t *testing.T) {
-	server := redistest.Start(t)
-	require.NoError(t, redistest.Fill(server.Client, "s", 20_000, func(i int) string { return fmt.Sprint(i) }))
-	r := connect(t, server)
-	defer r.Close()
+	server, r := start(t)
+	must(t, server.Eval(t.Context(), "for i = 1, 20000 do redis.call('XADD', KEYS[1], i, 'f', 'v') end return 0", []string{"s"}).Err())
 
 	var marks []mark
 	walk := func(before uint64, most int64) (n int64, visits int) {
-		for start := time.Now(); time.Since(start) < redistest.Patience; {
+		for start := time.Now(); time.Since(start) < 20*time.Second; {
 			l := NewLookup("s", &rules.Rule{})
 			l.marks = marks
 			r.look(t.Context(), 0, []*Lookup{l}, anchorPages+2)
 			n, last := l.Walk(rules.ID{Ms: before}, most)
 			if marks, visits = l.marks, visits+1; l.Err == nil {
-				assert.Equal(t, server.XRangeN(t.Context(), "s", "-", "+", n).Val()[n-1].ID, last.String())
+				equal(t, server.XRangeN(t.Context(), "s", "-", "+", n).Val()[n-1].ID, last.String())
 				return n, visits
 			}
-			require.ErrorIs(t, l.Err, errUnfinished)
+			if !errors.Is(l.Err, errUnfinished) {
+				t.Fatal(l.Err)
+			}
 		}
 		return 0, visits
 	}
 	n, visits := walk(19_001, rules.Unlimited)
-	assert.EqualValues(t, 19_000, n)
-	assert.Greater(t, visits, 1)
+	equal(t, 19_000, n)
+	if visits <= 1 {
+		t.Errorf("a long walk took %d visits", visits)
+	}
 
-	require.NoError(t, server.XTrimMinID(t.Context(), "s", "4322").Err())
+	must(t, server.XTrimMinID(t.Context(), "s", "4322").Err())
 	n, visits = walk(19_501, rules.Unlimited)
-	assert.EqualValues(t, 19_500-4321, n)
-	assert.Equal(t, 1, visits)
+	equal(t, 19_500-4321, n)
+	equal(t, 1, visits)
 	n, _ = walk(19_501, 7777)
-	assert.EqualValues(t, 7777, n)
+	equal(t, 7777, n)
 
 	marks = []mark{{rules.ID{Ms: 99_999}, 5}} // as if the stream had been replaced by an older one
 	n, _ = walk(19_501, rules.Unlimited)
-	assert.EqualValues(t, 19_500-4321, n)
+	equal(t, 19_500-4321, n)
 }
 
 func TestLookUpsUnderDifferentRulesShareNothing(t *testing.T) {
-	server := redistest.Start(t)
-	require.NoError(t, server.XGroupCreateMkStream(t.Context(), "s", "g", "0").Err())
-	r := connect(t, server)
-	defer r.Close()
+	server, r := start(t)
+	must(t, server.XGroupCreateMkStream(t.Context(), "s", "g", "0").Err())
 
 	beforeReload, afterReload := NewLookup("s", &rules.Rule{DropUnacked: true}), NewLookup("s", &rules.Rule{})
 	r.Look(0, beforeReload, afterReload)
-	require.NoError(t, afterReload.Err)
-	assert.Len(t, afterReload.Groups, 1)
+	must(t, afterReload.Err)
+	equal(t, 1, len(afterReload.Groups))
 }
 
-func connect(t *testing.T, server *redistest.Server) *Redis {
+// start starts a server, and returns a direct client and the proxy's own.
+func start(t *testing.T) (*redis.Client, *Redis) {
+	server, err := launch.Redis(t.TempDir())
+	must(t, err)
+	t.Cleanup(server.Kill)
+	direct := redis.NewClient(&redis.Options{Addr: server.Addr})
+	t.Cleanup(func() { _ = direct.Close() })
 	c := config.Default()
-	require.NoError(t, c.Override("upstream", server.URL()))
+	must(t, c.Override("upstream", server.Addr))
 	u, err := upstream.New(c)
-	require.NoError(t, err)
-	return &Redis{Upstream: u}
+	must(t, err)
+	t.Cleanup(u.Close)
+	return direct, &Redis{Upstream: u}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, want, got T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
