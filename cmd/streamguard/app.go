@@ -59,6 +59,7 @@ func (f *Flags) with(do func(*app) error) error {
 // connected is with, for a verb that has nothing to do unless Redis is up.
 func (f *Flags) connected(ctx context.Context, do func(*app) error) error {
 	return f.with(func(a *app) error {
+		a.audit.BePatient()
 		if err := a.redis.Ping(ctx); err != nil {
 			return err
 		}

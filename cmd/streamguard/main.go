@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -13,6 +14,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"streamguard/internal/config"
+	"streamguard/internal/spool"
 )
 
 type cli struct {
@@ -29,8 +31,12 @@ type cli struct {
 	Version versionCommand `cmd:"" help:"Show the version."`
 }
 
-func main() {
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+// mostUnlogged bounds what run keeps of its log while standard error is not read.
+const mostUnlogged = 1 << 20
+
+func main() { os.Exit(execute()) }
+
+func execute() (status int) {
 	var args cli
 	parser := kong.Must(&args, kong.Name("streamguard"),
 		kong.Description("A Redis proxy that gives every producer of a stream one retention policy.\n\n"+
@@ -38,18 +44,28 @@ func main() {
 	verb, err := parser.Parse(config.HideArguments(os.Args[1:]))
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "streamguard: %s\nSee streamguard --help. An argument that starts with - goes after --.\n", config.Masked(err.Error()))
-		os.Exit(2)
+		return 2
 	}
+
+	var stderr io.Writer = os.Stderr
+	if verb.Command() == "run" { // a proxy must outlast the reader of its log
+		signal.Ignore(syscall.SIGPIPE)
+		log := spool.New("the log", os.Stderr, mostUnlogged)
+		defer func() { _ = log.Flush(spool.Patience) }()
+		stderr = log
+	}
+	slog.SetDefault(slog.New(slog.NewTextHandler(stderr, nil)))
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	verb.BindTo(ctx, (*context.Context)(nil))
 	err = verb.Run(&args.Flags)
 	stop()
-	if err != nil {
-		if _, ok := errors.AsType[config.Mistakes](err); !ok {
-			fmt.Fprint(os.Stderr, "streamguard: ")
-		}
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+	if err == nil {
+		return 0
 	}
+	if _, ok := errors.AsType[config.Mistakes](err); !ok {
+		err = fmt.Errorf("streamguard: %w", err)
+	}
+	fmt.Fprintln(stderr, err)
+	return 1
 }

@@ -120,6 +120,8 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	p.draining.Store(true)
 	slog.Info("draining", "drain_delay", p.config.DrainDelay, "drain_timeout", p.config.DrainTimeout)
 	time.Sleep(p.config.DrainDelay)
+	// The audit and the log are flushed last, and may stall.
+	time.AfterFunc(max(p.config.DrainTimeout*49/50, time.Second/4), func() { os.Exit(0) })
 	_ = clients.Close()
 	err = <-served
 	background.Go(p.stopSweeping)

@@ -2,15 +2,17 @@
 package audit
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"streamguard/internal/clock"
+	"streamguard/internal/spool"
 	"streamguard/rules"
 )
 
@@ -21,38 +23,44 @@ const (
 	trustFor = time.Minute
 )
 
-// A Log takes events without blocking, and writes them in the background.
+// A Log takes events without blocking, and writes them in the background. Its other methods
+// wait only until a write counts as stalled, unless BePatient was called.
 type Log struct {
 	// Listener, if set before the first event, sees each one, with its names escaped.
 	Listener func(*Event)
 
-	wake, stop, stopped chan struct{}
+	format           slog.Handler // writes to lines
+	lines            *spool.Writer
+	file             atomic.Pointer[file]
+	failing, patient atomic.Bool
+	stop             context.CancelFunc
 
-	mu      sync.Mutex
-	format  slog.Handler // writes to lines
-	lines   bytes.Buffer
-	folds   folds
-	dropped int
-
-	writing sync.Mutex
-	path    string
-	file    *os.File
-	taken   []byte // lines on their way to the file
-	written time.Time
-	failing atomic.Bool
+	mu    sync.Mutex
+	folds folds
 }
 
 // Open returns a log that appends to path, or to standard error if path is empty. A file
 // that cannot be written does not stop it: see Writable.
 func Open(path string) *Log {
-	l := &Log{path: path, wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{})}
+	ctx, stop := context.WithCancel(context.Background())
+	l := &Log{stop: stop, folds: folds{}}
+	l.file.Store(&file{path: path})
+	l.lines = spool.New("the audit", l.file.Load(), mostUnwritten)
 	host, _ := os.Hostname() // the process ID alone still tells instances apart
-	l.format = slog.NewJSONHandler(&l.lines, &slog.HandlerOptions{ReplaceAttr: rename}).
+	l.format = slog.NewJSONHandler(l.lines, &slog.HandlerOptions{ReplaceAttr: rename}).
 		WithAttrs([]slog.Attr{slog.String("instance", fmt.Sprintf("%s:%d", host, os.Getpid()))})
 	_ = l.flush() // reports a file that will not open at once, not at the first event
-	go l.run()
+	go func() {
+		for clock.Sleep(ctx, firstWindow/2) {
+			_ = l.flushFolds(time.Now()) // it reports, and keeps the lines for the next try
+		}
+	}()
 	return l
 }
+
+// BePatient makes the log wait for the reader of standard error however long it takes, as a
+// verb's other output does.
+func (l *Log) BePatient() { l.patient.Store(true) }
 
 func rename(_ []string, a slog.Attr) slog.Attr {
 	switch a.Key {
@@ -72,21 +80,13 @@ func (l *Log) Record(e Event) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.folds.absorb(e, time.Now()) {
-		return
-	}
-	l.line(e, 1)
-	select {
-	case l.wake <- struct{}{}:
-	default:
+	folded := l.folds.absorb(e, time.Now())
+	if !folded {
+		l.line(e, 1)
 	}
 }
 
 func (l *Log) line(e Event, count int64) {
-	if l.lines.Len() > mostUnwritten {
-		l.dropped++
-		return
-	}
 	r := slog.NewRecord(time.Now().UTC(), slog.LevelInfo, string(e.Action), 0)
 	add := func(applies bool, attrs ...slog.Attr) {
 		if applies {
@@ -111,37 +111,71 @@ func (l *Log) line(e Event, count int64) {
 	text("user", e.User)
 	text("error", e.Error)
 	add(true, slog.Int64("count", count))
-	_ = l.format.Handle(context.Background(), r) // a bytes.Buffer does not fail
+	_ = l.format.Handle(context.Background(), r) // a spool does not fail
 }
 
-func (l *Log) run() {
-	defer close(l.stopped)
-	tick := time.NewTicker(firstWindow / 2)
-	defer tick.Stop()
-	for {
-		select {
-		case <-l.stop:
-			return
-		case <-l.wake:
-		case now := <-tick.C:
-			l.mu.Lock()
-			l.folds.release(now, l.line)
-			l.mu.Unlock()
-		}
-		_ = l.flush() // it reports, and keeps the lines for the next try
+func (l *Log) flushFolds(due time.Time) error {
+	l.mu.Lock()
+	l.folds.release(due, l.line)
+	l.mu.Unlock()
+	return l.flush()
+}
+
+func (l *Log) flush() error {
+	patience := spool.Patience
+	if l.patient.Load() && l.file.Load().path == "" {
+		patience = math.MaxInt64
 	}
+	err := l.lines.Flush(patience)
+	wasFailing := l.failing.Swap(err != nil)
+	if err != nil {
+		err = fmt.Errorf("audit_log cannot be written, so sweep, release and purge change nothing: %w", err)
+		if !wasFailing {
+			slog.Error(err.Error())
+		}
+	} else if wasFailing {
+		slog.Info("audit_log can be written again")
+	}
+	return err
 }
 
-// Close writes all that is held, folded repeats included. What the file will not take
+// Failing reports whether the last write failed or has stalled.
+func (l *Log) Failing() bool { return l.failing.Load() }
+
+// Writable returns an error unless lines are reaching the file. Ask before removing entries.
+// A full disk or a reader that has gone shows only on a write, so after a quiet minute it writes a line.
+func (l *Log) Writable() error {
+	if err := l.flush(); err != nil {
+		return err
+	}
+	if written := clock.Instant(l.file.Load().written.Load()); clock.Now().Sub(written) < trustFor {
+		return nil
+	}
+	l.line(Event{Action: check}, 1)
+	return l.flush()
+}
+
+// Reopen makes later lines go to path, and those that the old file will not take.
+func (l *Log) Reopen(path string) {
+	old := l.file.Load()
+	if path == old.path { // each write looks for a rotation
+		return
+	}
+	_ = l.lines.Flush(spool.Patience)
+	l.file.Store(&file{path: path})
+	l.lines.Redirect(l.file.Load())
+	go old.close()
+}
+
+// Close writes all that is left, folded repeats included. What the file will not take
 // goes to standard error.
 func (l *Log) Close() {
-	close(l.stop)
-	<-l.stopped
-	l.mu.Lock()
-	l.folds.release(time.Now().Add(longestWindow), l.line)
-	l.mu.Unlock()
-	if l.flush() != nil {
-		_, _ = os.Stderr.Write(append(l.taken, l.take()...))
+	l.stop()
+	err := l.flushFolds(time.Now().Add(longestWindow))
+	if err != nil {
+		l.Reopen("")
+		l.failing.Store(false) // or flush would report that audit_log works again
+		_ = l.flush()
 	}
-	l.closeFile()
+	go l.file.Load().close()
 }

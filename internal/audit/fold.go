@@ -35,32 +35,32 @@ type fold struct {
 type folds map[kind]*fold
 
 // absorb reports whether e was folded into a later line.
-func (fs *folds) absorb(e Event, now time.Time) bool {
-	if *fs == nil {
-		*fs = folds{}
-	}
+func (fs folds) absorb(e Event, now time.Time) bool {
 	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, e.Group, e.Host()}
-	f := (*fs)[k]
-	if noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0; f == nil {
-		if noisy && len(*fs) >= mostNoisyKinds {
+	f := fs[k]
+	if f == nil {
+		noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0
+		if noisy && len(fs) >= mostNoisyKinds {
 			k = kind{action: e.Action, observed: e.Observed, db: e.DB, rule: e.Rule}
-			f = (*fs)[k]
-		} else if len(*fs) >= mostKinds {
+			f = fs[k]
+		} else if len(fs) >= mostKinds {
 			return false
 		}
 	}
 	if f == nil {
 		f = &fold{window: firstWindow}
-		(*fs)[k] = f
+		fs[k] = f
 	}
-	if f.seen++; f.seen <= unfolded {
+	f.seen++
+	if f.seen <= unfolded {
 		f.due = now.Add(longestWindow)
 		return false
 	}
 	if f.count == 0 {
 		f.due = now.Add(f.window)
 	}
-	if e.Key = k.key; !e.Observed {
+	e.Key = k.key
+	if !e.Observed {
 		e.Removed, e.Entries = e.Removed+f.last.Removed, e.Entries+f.last.Entries
 	}
 	f.last = e
@@ -69,12 +69,12 @@ func (fs *folds) absorb(e Event, now time.Time) bool {
 }
 
 // release hands over the folded lines that are due.
-func (fs *folds) release(now time.Time, line func(e Event, count int64)) {
-	for k, f := range *fs {
+func (fs folds) release(now time.Time, line func(e Event, count int64)) {
+	for k, f := range fs {
 		switch {
 		case now.Before(f.due):
 		case f.count == 0:
-			delete(*fs, k)
+			delete(fs, k)
 		default:
 			line(f.last, f.count)
 			*f = fold{seen: unfolded, window: min(2*f.window, longestWindow), due: now.Add(longestWindow)}
