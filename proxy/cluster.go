@@ -39,7 +39,7 @@ func (s *session) redirect(line []byte) []byte {
 	if !ok {
 		return line
 	}
-	port := s.server.doorOf(s.server.Redis.Find(context.Background(), s.node, to.Endpoint))
+	port := s.server.doorOf(s.server.Redis.Find(context.Background(), s.node, to))
 	if port == 0 {
 		return []byte("-TRYAGAIN streamguard has no listener for the node that holds this key; see its log\r\n")
 	}

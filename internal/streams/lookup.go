@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
@@ -61,6 +62,7 @@ func (r *Redis) look(ctx context.Context, db int, all []*Lookup, pages int) {
 		}
 		return
 	}
+	ctx = upstream.Repeatable(ctx)
 	byNode := map[*redis.Client][]*Lookup{}
 	for _, l := range all {
 		l.DB, l.asked, l.client = db, &asked{}, r.For(db, l.Key)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,13 +56,16 @@ func (u *Upstream) askCluster(ctx context.Context, from *Node) error {
 	old := u.Layout()
 	// A node that was reset has no slots in view, and one that took over an address knows no member.
 	if old.Cluster && (!slices.ContainsFunc(view, func(l listing) bool { return l.ranges != nil }) ||
-		!from.isSeed() && !slices.ContainsFunc(view, func(l listing) bool { return old.byID(l.id) != nil })) {
+		!from.seed && !slices.ContainsFunc(view, func(l listing) bool { return old.byID(l.id) != nil })) {
 		return errStranger
 	}
 	next := &Layout{Known: true, Cluster: true, owners: new([slots]*Node)}
 	for _, l := range view {
 		n := u.node(l.addr)
 		n.name.Store(&l.hostname)
+		if l.myself {
+			from.leaving.Store(&migrations{l.leaving, time.Now()})
+		}
 		n.listed, next.Members = time.Now(), append(next.Members, Member{n, l.id})
 		for _, span := range l.ranges {
 			for slot := span[0]; slot <= span[1]; slot++ {
@@ -102,7 +106,10 @@ func (u *Upstream) refreshCluster(ctx context.Context) {
 	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 	for _, up := range []bool{true, false} {
 		for _, m := range members {
-			if m.Up() == up && u.askCluster(ctx, m.Node) == nil {
+			if m.Up() != up {
+				continue
+			}
+			if err := u.askCluster(ctx, m.Node); err == nil {
 				return
 			}
 		}
@@ -117,18 +124,51 @@ func (l *Layout) byID(id string) *Node {
 	return nil
 }
 
-// Find returns the member at an endpoint that the node from has named in a redirection, or nil.
-func (u *Upstream) Find(ctx context.Context, from *Node, endpoint string) *Node {
-	host, port := splitEndpoint(endpoint)
+// Find returns the member that the node from means by a redirection, or nil.
+func (u *Upstream) Find(ctx context.Context, from *Node, to Redirection) *Node {
+	host, port := splitEndpoint(to.Endpoint)
 	return u.find(ctx, from, func(l *Layout) *Node {
 		for _, m := range l.Members {
-			// Where Redis leaves the host out, the port alone tells nodes apart.
-			if strings.HasSuffix(m.Addr, ":"+port) && slices.Contains([]string{"", "?", m.host(), *m.name.Load()}, host) {
+			if !strings.HasSuffix(m.Addr, ":"+port) {
+				continue
+			}
+			switch host {
+			case "", "?": // nodes may share a port, so only the slot tells them apart
+				if m.Node == l.nextFor(to, from) {
+					return m.Node
+				}
+			case m.host(), *m.name.Load():
 				return m.Node
 			}
 		}
 		return nil
 	})
+}
+
+// migrations are the slots that a node has said it is giving away. No other node lists them.
+type migrations struct {
+	importers map[string]string // IDs, by slot
+	asked     time.Time
+}
+
+// nextFor returns who serves a slot that from has redirected, or nil if from must be asked.
+func (l *Layout) nextFor(to Redirection, from *Node) *Node {
+	slot, err := strconv.ParseUint(to.Slot, 10, 16)
+	if err != nil || slot >= slots {
+		return nil
+	}
+	next := l.owners[slot]
+	if to.Kind == "ASK" {
+		leaving := from.leaving.Load()
+		if time.Since(leaving.asked) > KeepAliveEvery {
+			return nil
+		}
+		next = cmp.Or(l.byID(leaving.importers[to.Slot]), next) // the migration may have ended
+	}
+	if next == from {
+		return nil
+	}
+	return next
 }
 
 // FindID returns the member with an ID that the node from has named, or nil.

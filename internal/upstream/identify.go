@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,16 +16,20 @@ var errUnknown = errors.New("no primary is known yet")
 
 // identify asks the configured addresses in turn what they are.
 func (u *Upstream) identify(ctx context.Context) (err error) {
-	for _, seed := range u.seeds {
-		failure := u.identifyAt(ctx, seed)
-		if err = errors.Join(err, failure); failure == nil {
+	u.mu.Lock()
+	seeds := u.seeds
+	u.mu.Unlock()
+	for _, seed := range seeds {
+		failure := u.identifyAt(ctx, seed, len(seeds) > 1)
+		if failure == nil {
 			return nil
 		}
+		err = errors.Join(err, failure)
 	}
 	return err
 }
 
-func (u *Upstream) identifyAt(ctx context.Context, seed *Node) error {
+func (u *Upstream) identifyAt(ctx context.Context, seed *Node, oneOfSeveral bool) error {
 	hello := redis.NewMapStringInterfaceCmd(ctx, "hello") // it needs no permission
 	err := seed.DB(0).Process(ctx, hello)
 	hidden := redis.HasErrorPrefix(err, "unknown command")
@@ -36,12 +41,14 @@ func (u *Upstream) identifyAt(ctx context.Context, seed *Node) error {
 		return u.askCluster(ctx, seed)
 	case err != nil && !hidden:
 		return err
-	case len(u.seeds) > 1:
+	case oneOfSeveral:
 		return fmt.Errorf("%w: several addresses are for a Cluster, and %s is not in one", ErrSettings, seed)
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.replace(&Layout{Known: true, Primaries: []*Node{seed}})
+	if seed == u.seeds[0] { // or else its address has moved meanwhile
+		u.replace(&Layout{Known: true, Primaries: u.seeds})
+	}
 	return nil
 }
 
@@ -52,7 +59,8 @@ var ErrSettings = errors.New("streamguard cannot use this upstream")
 func (u *Upstream) Ping(ctx context.Context) error {
 	_, err := u.Locate(ctx)
 	if err == nil {
-		err = u.Entry().DB(0).Ping(ctx).Err()
+		n := u.Entry() // its old connections may work, but each new client needs a new one
+		err = cmp.Or(n.DB(0).Ping(Repeatable(ctx)).Err(), *n.dialErr.Load())
 	}
 	hint := ""
 	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {

@@ -13,6 +13,7 @@ import (
 type listing struct {
 	id, addr, hostname string
 	myself, migrating  bool
+	leaving            map[string]string // by slot, the ID of the node that imports it
 	ranges             [][2]int
 }
 
@@ -26,18 +27,22 @@ func list(ctx context.Context, from *Node) (all []listing, err error) {
 		}
 		endpoint, rest, _ := strings.Cut(fields[1], "@")
 		host, port := splitEndpoint(endpoint)
-		l := listing{id: fields[0], addr: net.JoinHostPort(cmp.Or(host, from.host()), port), myself: strings.Contains(fields[2], "myself")}
-		if l.myself && !from.isSeed() { // a node that has moved can be wrong about its own address
+		l := listing{id: fields[0], addr: net.JoinHostPort(cmp.Or(host, from.host()), port), myself: strings.Contains(fields[2], "myself"), leaving: map[string]string{}}
+		if l.myself && !from.seed { // a node that has moved can be wrong about its own address
 			l.addr = from.Addr
 		}
 		if names := strings.Split(rest, ","); len(names) > 1 {
 			l.hostname = names[1]
 		}
 		for _, span := range fields[8:] {
+			if slot, id, ok := strings.Cut(strings.Trim(span, "[]"), "->-"); ok {
+				l.leaving[slot] = id
+			}
+			l.migrating = l.migrating || span[0] == '['
 			first, last, _ := strings.Cut(span, "-")
 			low, err1 := strconv.Atoi(first)
 			high, err2 := strconv.Atoi(cmp.Or(last, first))
-			if l.migrating = l.migrating || span[0] == '['; err1 == nil && err2 == nil && high < slots {
+			if err1 == nil && err2 == nil && high < slots {
 				l.ranges = append(l.ranges, [2]int{low, high})
 			}
 		}
@@ -62,12 +67,14 @@ func (u *Upstream) Placement(ctx context.Context) (placement string, steady bool
 	owned, assigned := 0, 0
 	for _, n := range layout.Primaries {
 		view, err := list(ctx, n)
-		if assigned = 0; err != nil {
+		if err != nil {
 			return "", false
 		}
+		assigned = 0
 		for _, l := range view {
 			for _, span := range l.ranges {
-				if assigned += span[1] - span[0] + 1; l.myself {
+				assigned += span[1] - span[0] + 1
+				if l.myself {
 					owned += span[1] - span[0] + 1
 				}
 			}

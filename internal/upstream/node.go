@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"streamguard/internal/config"
+	"streamguard/internal/resp"
 )
 
 // A Node is one server.
@@ -25,10 +25,18 @@ type Node struct {
 	Life context.Context
 	end  context.CancelCauseFunc
 
+	seed    bool                     // it is at a configured address
 	name    atomic.Pointer[string]   // the hostname that it announces in a Cluster
-	held    atomic.Pointer[net.Conn] // see hold
+	watched atomic.Pointer[net.Conn] // see keepOpen
 	stalled atomic.Bool              // a command has timed out, and no PING has been answered since
+	losses  atomic.Int64             // how often a pooled connection has broken or timed out
 	listed  time.Time                // when the Cluster last named it; guarded by the upstream's mutex
+	leaving atomic.Pointer[migrations]
+
+	// These are for watchAddress.
+	runID   string                // of the server that its connections lead to, if known
+	hungUp  atomic.Bool           // the server has closed the watched connection
+	dialErr atomic.Pointer[error] // of the last probe
 
 	mu          sync.Mutex
 	clients     map[int]*redis.Client
@@ -38,6 +46,8 @@ type Node struct {
 func (u *Upstream) newNode(at config.Address, login config.Login) *Node {
 	n := &Node{Address: at, upstream: u, login: login, clients: map[int]*redis.Client{}}
 	n.name.Store(new(string))
+	n.leaving.Store(new(migrations))
+	n.dialErr.Store(new(error))
 	n.Life, n.end = context.WithCancelCause(context.Background())
 	return n
 }
@@ -50,8 +60,6 @@ func (n *Node) retire(why error) {
 		_ = c.Close() // nothing is waiting to be written
 	}
 }
-
-func (n *Node) isSeed() bool { return slices.Contains(n.upstream.seeds, n) }
 
 func (n *Node) host() string {
 	if n.Network == "unix" {
@@ -86,12 +94,22 @@ func Secure(ctx context.Context, conn net.Conn, c *tls.Config) (*tls.Conn, error
 	return secure, nil
 }
 
-func (n *Node) connect(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, c, err := n.Dial(ctx)
+// connect also returns the socket that is under any TLS, if it got as far as one.
+func (n *Node) connect(ctx context.Context) (conn, socket net.Conn, err error) {
+	socket, c, err := n.Dial(ctx)
 	if err != nil || c == nil {
-		return conn, err
+		return socket, socket, err
 	}
-	return Secure(ctx, conn, c)
+	conn, err = Secure(ctx, socket, c)
+	return conn, socket, err
+}
+
+// loginCommands returns AUTH, or nothing if the proxy has no login.
+func (n *Node) loginCommands() [][]byte {
+	if n.login == (config.Login{}) {
+		return nil
+	}
+	return [][]byte{resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password)}
 }
 
 // DB returns the proxy's own client for one of the node's databases.
@@ -99,7 +117,8 @@ func (n *Node) DB(db int) *redis.Client {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.clients[db] == nil {
-		if n.clients[db] = n.newClient(db); n.Life.Err() != nil {
+		n.clients[db] = n.newClient(db)
+		if n.Life.Err() != nil {
 			_ = n.clients[db].Close()
 		}
 	}
@@ -108,7 +127,7 @@ func (n *Node) DB(db int) *redis.Client {
 
 func (n *Node) newClient(db int) *redis.Client {
 	c := redis.NewClient(&redis.Options{
-		Network: n.Network, Addr: n.Addr, Dialer: n.connect, DB: db,
+		Network: n.Network, Addr: n.Addr, Dialer: n.dialPooled, DB: db,
 		Username: n.login.User, Password: n.login.Password, AuthEmptyPassword: n.login.User != "",
 		Protocol: 2, DisableIdentity: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},

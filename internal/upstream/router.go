@@ -44,15 +44,19 @@ func (r router) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 			err = errStalled
 		}
 		if err != nil {
-			for _, cmd := range cmds {
-				cmd.SetErr(err)
-			}
+			setErr(cmds, err)
 			return err
 		}
-		if err = next(ctx, cmds); timedOut(err) {
-			r.stall()
+		err = r.send(ctx, cmds, next)
+		if broken(err) && ctx.Value(repeatable{}) != nil {
+			setErr(cmds, nil)
+			err = r.send(ctx, cmds, next)
 		}
-		if l := r.upstream.Layout(); l.Known && !l.Cluster || !r.follow(ctx, cmds) {
+		if l := r.upstream.Layout(); l.Known && !l.Cluster {
+			return err
+		}
+		redirected := r.follow(ctx, cmds)
+		if !redirected {
 			return err
 		}
 		for _, cmd := range cmds {
@@ -64,6 +68,23 @@ func (r router) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 	}
 }
 
+func setErr(cmds []redis.Cmder, err error) {
+	for _, cmd := range cmds {
+		cmd.SetErr(err)
+	}
+}
+
+func (r router) send(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
+	err := next(ctx, cmds)
+	if broken(err) || timedOut(err) {
+		r.losses.Add(1)
+	}
+	if timedOut(err) {
+		r.stall()
+	}
+	return err
+}
+
 // follow sends on the commands that were redirected, and so did not run. It reports whether there were any.
 func (r router) follow(ctx context.Context, cmds []redis.Cmder) bool {
 	done, _ := ctx.Value(hops{}).(int)
@@ -73,14 +94,15 @@ func (r router) follow(ctx context.Context, cmds []redis.Cmder) bool {
 		if !ok || done == mostRedirections {
 			continue
 		}
-		node := r.upstream.Find(ctx, r.Node, to.Endpoint)
+		node := r.upstream.Find(ctx, r.Node, to)
 		if node == nil {
 			continue
 		}
 		if onward[node] == nil {
 			onward[node] = node.DB(r.db).Pipeline()
 		}
-		if cmd.SetErr(nil); to.Kind == "ASK" {
+		cmd.SetErr(nil)
+		if to.Kind == "ASK" {
 			onward[node].Do(ctx, "asking")
 		}
 		_ = onward[node].Process(ctx, cmd) // it only queues

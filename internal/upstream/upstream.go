@@ -27,12 +27,12 @@ type Upstream struct {
 	config   config.Upstream
 	tls      atomic.Pointer[tls.Config]
 	layout   atomic.Pointer[Layout]
-	distrust atomic.Pointer[func()] // see Watch
+	onChange atomic.Pointer[func()] // see Watch
 
-	seeds     []*Node // at the configured addresses, without Sentinel
 	sentinels []*sentinel
 
 	mu    sync.Mutex // held while the layout is replaced
+	seeds []*Node    // at the configured addresses, without Sentinel
 	nodes map[string]*Node
 }
 
@@ -67,11 +67,14 @@ func New(c *config.Config) (*Upstream, error) {
 		if c.Upstream.Primary != "" {
 			u.sentinels = append(u.sentinels, &sentinel{Node: u.newNode(tcp(addr), c.Sentinel)})
 		} else {
-			u.seeds = append(u.seeds, u.newNode(config.Address{Network: c.Upstream.Network, Addr: addr}, u.login()))
+			seed := u.newNode(config.Address{Network: c.Upstream.Network, Addr: addr}, u.login())
+			seed.seed = true
+			u.seeds = append(u.seeds, seed)
 		}
 	}
 	first := u.newNode(c.Upstream.Address, u.login())
-	if first.retire(errUnknown); len(u.seeds) == 1 {
+	first.retire(errUnknown)
+	if len(u.seeds) == 1 {
 		first = u.seeds[0]
 	}
 	u.layout.Store(&Layout{Primaries: []*Node{first}, Replaced: make(chan struct{})})
@@ -96,7 +99,7 @@ func (u *Upstream) Layout() *Layout { return u.layout.Load() }
 func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 	switch {
 	case u.Layout().Known:
-	case u.seeds == nil:
+	case u.sentinels != nil:
 		err = u.askSentinels(ctx)
 	default:
 		err = u.identify(ctx)
@@ -104,9 +107,9 @@ func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 	return u.Layout(), err
 }
 
-// node returns the one Node at an address. u.mu must be held.
+// node returns the one live Node at an address. u.mu must be held.
 func (u *Upstream) node(addr string) *Node {
-	if u.nodes[addr] == nil {
+	if n := u.nodes[addr]; n == nil || n.Life.Err() != nil {
 		u.nodes[addr] = u.newNode(tcp(addr), u.login())
 	}
 	return u.nodes[addr]
@@ -117,18 +120,19 @@ func (u *Upstream) replace(next *Layout) {
 	old := u.Layout()
 	moved := !slices.Equal(old.Primaries, next.Primaries) || old.Cluster && next.Cluster && *old.owners != *next.owners
 	if moved { // before, so that no write to a new owner leans on the old one's look-up
-		u.doubt()
+		u.changed()
 	}
 	next.Replaced = make(chan struct{})
-	if u.layout.Store(next); moved { // and after, for the look-ups that were under way
-		u.doubt()
+	u.layout.Store(next)
+	if moved { // and after, for the look-ups that were under way
+		u.changed()
 	}
 	close(old.Replaced)
 }
 
-func (u *Upstream) doubt() {
-	if distrust := u.distrust.Load(); distrust != nil {
-		(*distrust)()
+func (u *Upstream) changed() {
+	if onChange := u.onChange.Load(); onChange != nil {
+		(*onChange)()
 	}
 }
 

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -21,40 +20,45 @@ const KeepAliveEvery = 500 * time.Millisecond
 // KeepAlive is an empty request. Redis does not answer it, but counts it as activity.
 var KeepAlive = []byte("\r\n")
 
-// Watch keeps the layout true until ctx ends. It calls distrust whenever a primary goes, comes
-// back or gives up keys: what serves them next may be an older snapshot, with groups that no
-// look-up has seen.
-func (u *Upstream) Watch(ctx context.Context, distrust func()) {
-	u.distrust.Store(&distrust)
+// Watch keeps the layout true until ctx ends. It calls onChange whenever keys may have changed
+// hands, or a primary has gone or come back: what serves them next may be an older snapshot.
+func (u *Upstream) Watch(ctx context.Context, onChange func()) {
+	u.onChange.Store(&onChange)
 	var running sync.WaitGroup
 	defer running.Wait()
 	for _, s := range u.sentinels {
 		running.Go(func() { u.follow(ctx, s) })
 	}
 	running.Go(func() {
-		for u.seeds != nil && clock.Sleep(ctx, KeepAliveEvery) {
-			if l := u.Layout(); l.Cluster {
+		for clock.Sleep(ctx, KeepAliveEvery) {
+			switch {
+			case u.Layout().Cluster:
 				u.refreshCluster(ctx)
-			} else {
+			case u.sentinels != nil:
+				_ = u.choosePrimary(ctx) // it may have become a replica
+			default:
 				_, _ = u.Locate(ctx) // Ping reports why not
 			}
 		}
 	})
 
-	holding := map[*Node]context.CancelFunc{}
+	watching := map[*Node]context.CancelFunc{}
 	for ctx.Err() == nil {
 		l := u.Layout()
-		for n, stop := range holding {
+		for n, stop := range watching {
 			if !slices.Contains(l.Primaries, n) {
 				stop()
-				delete(holding, n)
+				delete(watching, n)
 			}
 		}
 		for _, n := range l.Primaries {
-			if holding[n] == nil {
+			if watching[n] == nil {
 				ctx, stop := context.WithCancel(ctx)
-				holding[n] = stop
+				watching[n] = stop
 				running.Go(func() { n.watch(ctx) })
+				if n.seed && !l.Cluster {
+					running.Go(func() { n.watchAddress(ctx) })
+				}
 			}
 		}
 		select {
@@ -64,22 +68,27 @@ func (u *Upstream) Watch(ctx context.Context, distrust func()) {
 	}
 }
 
-// watch holds a connection open, to notice at once when the node goes.
+// watch keeps a connection open, to notice at once when the node goes.
 func (n *Node) watch(ctx context.Context) {
 	const retry = 100 * time.Millisecond
 	defer n.stalled.Store(false)
 	for first := true; first || clock.Sleep(ctx, retry); first = false {
-		conn, err := n.connect(ctx, "", "")
-		if n.stalled.Store(timedOut(err)); err != nil {
+		conn, _, err := n.connect(ctx)
+		n.stalled.Store(timedOut(err))
+		if err != nil {
 			continue
 		}
-		if u := n.upstream; !first {
-			if u.doubt(); n.isSeed() {
-				_ = u.identify(ctx) // it may have come back as a Cluster
+		if !first {
+			n.upstream.changed()
+			if n.seed {
+				_ = n.upstream.identify(ctx) // it may have come back as a Cluster
 			}
 		}
-		n.hold(ctx, conn)
-		n.upstream.doubt()
+		err = n.keepOpen(ctx, conn)
+		if broken(err) {
+			n.hungUp.Store(true)
+		}
+		n.upstream.changed()
 	}
 }
 
@@ -89,17 +98,14 @@ func timedOut(err error) bool {
 
 var ping = resp.Command("PING")
 
-// hold returns when conn breaks or ctx ends.
-func (n *Node) hold(ctx context.Context, conn net.Conn) {
+// keepOpen returns when conn breaks or ctx ends.
+func (n *Node) keepOpen(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var login []byte // some services drop a connection that never logs in
-	if n.login.Password != "" {
-		login = resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password)
-	}
+	login := bytes.Join(n.loginCommands(), nil) // some services drop a connection that never logs in
 	_, err := conn.Write(login)
-	n.held.Store(&conn)
-	defer n.held.CompareAndSwap(&conn, nil)
+	n.watched.Store(&conn)
+	defer n.watched.CompareAndSwap(&conn, nil)
 	// After a long silence it tries another connection: this one may lead nowhere.
 	for reply, silent := make([]byte, 256), time.Duration(0); err == nil && silent < 5*Timeout; {
 		_ = conn.SetReadDeadline(time.Now().Add(KeepAliveEvery))
@@ -112,24 +118,32 @@ func (n *Node) hold(ctx context.Context, conn net.Conn) {
 			clear(reply)
 			_, err = conn.Write(login)
 		default:
-			if _, err = conn.Write(KeepAlive); n.stalled.Load() {
+			_, err = conn.Write(KeepAlive)
+			if n.stalled.Load() {
 				silent += KeepAliveEvery
 			}
 		}
 	}
+	return err
 }
 
-// stall has commands fail at once until the node answers again. Only a held connection can tell when it does.
+// stall has commands fail at once until the node answers again. Only a watched connection can tell when it does.
 func (n *Node) stall() {
-	if conn := n.held.Load(); conn != nil && n.stalled.CompareAndSwap(false, true) {
-		if _, err := (*conn).Write(ping); err != nil {
-			n.stalled.Store(false)
-		}
+	conn := n.watched.Load()
+	if conn == nil {
+		return
+	}
+	already := n.stalled.Swap(true)
+	if already {
+		return
+	}
+	if _, err := (*conn).Write(ping); err != nil {
+		n.stalled.Store(false)
 	}
 }
 
 // Up reports whether a primary is connected and answering, without asking it.
-func (n *Node) Up() bool { return n.held.Load() != nil && !n.stalled.Load() }
+func (n *Node) Up() bool { return n.watched.Load() != nil && !n.stalled.Load() && n.Life.Err() == nil }
 
 // Connected reports whether every primary is up.
 func (u *Upstream) Connected() bool {

@@ -74,7 +74,7 @@ func (c *cluster) migrate(key string, to *redistest.Server) (finish func()) {
 	require.NoError(c.t, to.Do(ctx, "CLUSTER", "SETSLOT", slot, "IMPORTING", id(from)).Err())
 	require.NoError(c.t, from.Do(ctx, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to)).Err())
 	for _, key := range from.ClusterGetKeysInSlot(ctx, int(slot), 100).Val() {
-		require.NoError(c.t, from.Do(ctx, "MIGRATE", "127.0.0.1", to.Port(), key, 0, 5000).Err())
+		require.NoError(c.t, from.Do(ctx, "MIGRATE", strings.TrimSuffix(to.Addr, ":"+to.Port()), to.Port(), key, 0, 5000).Err())
 	}
 	return func() {
 		for _, node := range append([]*redistest.Server{to}, c.nodes...) {

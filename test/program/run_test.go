@@ -234,7 +234,14 @@ func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 		assert.Equal(t, http.StatusOK, code)
 		assert.Less(t, len(body), 50_000)
 	}
-	assert.Equal(t, "1", quiet.redis.InfoMap(t.Context(), "stats").Item("Stats", "total_commands_processed"), "the reset itself")
+	calls := map[string]int{}
+	for command, stats := range quiet.redis.InfoMap(t.Context(), "commandstats").Val()["Commandstats"] {
+		assert.Regexp(t, `^cmdstat_(config.*|auth|info)$`, command, "only the reset itself, and probes of the address")
+		var n int
+		_, _ = fmt.Sscanf(stats, "calls=%d", &n)
+		calls[command] = n
+	}
+	assert.Equal(t, 2*calls["cmdstat_auth"], calls["cmdstat_info"], "each INFO is a probe's")
 }
 
 func TestThePasswordComesFromAnywhereAndShowsNowhere(t *testing.T) {
