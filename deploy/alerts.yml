@@ -14,12 +14,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The backlog of {{ $labels.stream }} is at or near max_backlog.
-      - alert: StreamguardCutDeferred
-        expr: streamguard_deferred_cuts > 0
+      - alert: StreamguardRuleHeld
+        expr: streamguard_rule_held > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Rule {{ $labels.rule }} would remove most of a stream, and awaits confirmation.
+          summary: Rule {{ $labels.rule }} is held, and awaits confirmation. The status page says why.
       - alert: StreamguardEntriesLost
         # The second part is for a loss before the first scrape.
         expr: >

@@ -24,14 +24,14 @@ tests:
             exp_annotations: {summary: "The backlog of bad is at or near max_backlog."}
   - interval: 1m
     input_series:
-      - {series: 'streamguard_deferred_cuts{rule="r"}', values: 0x4 1x10}
+      - {series: 'streamguard_rule_held{rule="r"}', values: 0x4 1x10}
     alert_rule_test:
-      - {alertname: StreamguardCutDeferred, eval_time: 4m}
-      - alertname: StreamguardCutDeferred
+      - {alertname: StreamguardRuleHeld, eval_time: 4m}
+      - alertname: StreamguardRuleHeld
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, rule: r}
-            exp_annotations: {summary: "Rule r would remove most of a stream, and awaits confirmation."}
+            exp_annotations: {summary: "Rule r is held, and awaits confirmation. The status page says why."}
   - interval: 1m
     input_series:
       - {series: 'streamguard_entries_lost_total{rule="r"}', values: 0x4 7x20}

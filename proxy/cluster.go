@@ -10,74 +10,71 @@ import (
 
 	"github.com/tidwall/redcon"
 
+	"streamguard/internal/command"
+	"streamguard/internal/link"
 	"streamguard/internal/resp"
 	"streamguard/internal/upstream"
 )
 
-// In a Cluster, clients route their own commands. A node's address would lead them around
-// the policy, so wherever Redis names one they get that node's door.
+// addresses rewrites those that Redis names. In a Cluster, clients route their own commands, and
+// a node's address would lead them around the policy, so they get that of its listener.
+type addresses struct{ *connection }
 
-func (s *session) maybeCluster() bool {
-	layout := s.server.Redis.Layout()
+func (a addresses) maybeCluster() bool {
+	layout := a.server.Redis.Layout()
 	return layout.Cluster || !layout.Known
 }
 
-// doorHost is where this client finds the doors.
-func (s *session) doorHost() string {
-	return cmp.Or(s.server.config.Advertise, ipOf(s.client.LocalAddr()).String())
+// host is where this client finds the listeners.
+func (a addresses) host() string {
+	return cmp.Or(a.server.config.Advertise, ipOf(a.Socket().Local).String())
 }
 
-// redirect returns what the client gets for an error from Redis.
-func (s *session) redirect(line []byte) []byte {
-	if hasPrefix(line, "-REDIRECT ") { // from a Valkey replica to its primary
-		return []byte("-READONLY You can't write against a read only replica.\r\n")
+// redirect implements link.Session.Redirect.
+func (a addresses) redirect(line []byte) func() []byte {
+	if resp.HasPrefix(line, "-REDIRECT ") { // from a Valkey replica to its primary
+		return func() []byte { return resp.Error("READONLY You can't write against a read only replica.") }
 	}
-	if !s.maybeCluster() {
-		return line
+	if !a.maybeCluster() {
+		return nil
 	}
 	to, ok := upstream.ParseRedirection(string(line[1:]))
 	if !ok {
-		return line
+		return nil
 	}
-	port := s.server.doorOf(s.server.Redis.Find(context.Background(), s.node, to))
-	if port == 0 {
-		return []byte("-TRYAGAIN streamguard has no listener for the node that holds this key; see its log\r\n")
-	}
-	return fmt.Appendf(nil, "-%s %s %s:%d\r\n", to.Kind, to.Slot, s.doorHost(), port)
-}
-
-var askingCommand = resp.Command("ASKING")
-
-// asking holds for one command, and the proxy's own probes must not use it up: see expect.
-func (s *session) asking(r *resp.Request) {
-	if s.inTransaction() {
-		s.forward(private, r)
-	} else {
-		s.asked.next = !failed(s.ask(r.Raw, true))
+	return func() []byte {
+		port := a.server.listeners.portOf(a.server.Redis.Find(context.Background(), a.Node(), to))
+		if port == 0 {
+			return resp.Error("TRYAGAIN streamguard has no listener for the node that holds this key; see its log")
+		}
+		return fmt.Appendf(nil, "-%s %s %s:%d\r\n", to.Kind, to.Slot, a.host(), port)
 	}
 }
 
-func (s *session) cluster(r *resp.Request) {
-	var disguise func(reply []byte) []byte
+// list serves a CLUSTER command if it lists nodes, and reports whether it does.
+func (a addresses) list(r *resp.Request) bool {
+	var rewrite func(reply []byte) []byte
 	switch {
-	case !s.maybeCluster():
-	case subcommandIs(r, "FLUSHSLOT"):
-		s.guardDatabases(r)
-		return
+	case !a.maybeCluster():
+		return false
 	case subcommandIs(r, "SLOTS"):
-		disguise = eachElement(s.disguiseSlots)
+		rewrite = eachElement(a.inSlots)
 	case subcommandIs(r, "SHARDS"):
-		disguise = eachElement(s.disguiseShard)
+		rewrite = eachElement(a.inShard)
 	case subcommandIs(r, "NODES"):
-		disguise = s.disguiseNodes
+		rewrite = a.inNodes
 	case subcommandIs(r, "REPLICAS", "SLAVES"):
-		disguise = eachElement(s.disguiseNodes)
+		rewrite = eachElement(a.inNodes)
+	default:
+		return false
 	}
-	if disguise != nil && s.inTransaction() {
-		s.refuse(fenceCommand, "ERR streamguard cannot list a Cluster's nodes inside MULTI; send this on its own", nil)
-	} else {
-		s.send(private, r.Raw, expectation{edit: disguise})
+	if a.inTransaction() {
+		a.reject(link.Fence, "ERR streamguard cannot list a Cluster's nodes inside MULTI; send this on its own", nil)
+	} else if reply := a.Ask(command.Own, r.Raw, false); reply != nil {
+		a.Offload(func() { reply = rewrite(reply) })
+		a.Reply(reply)
 	}
+	return true
 }
 
 // eachElement returns the edit that applies another to each element of an array.
@@ -91,18 +88,18 @@ func eachElement(edit func([]byte) []byte) func([]byte) []byte {
 	}
 }
 
-func (s *session) doorByID(id string) int {
-	return s.server.doorOf(s.server.Redis.FindID(context.Background(), s.node, id))
+func (a addresses) portByID(id string) int {
+	return a.server.listeners.portOf(a.server.Redis.FindID(context.Background(), a.Node(), id))
 }
 
-// disguiseSlots edits [first, last, [host, port, id, {other names}]…].
-func (s *session) disguiseSlots(span []byte) []byte {
+// inSlots edits [first, last, [host, port, id, {other names}]…].
+func (a addresses) inSlots(span []byte) []byte {
 	return eachElement(func(node []byte) []byte {
 		parts := resp.Elements(node)
 		if len(parts) < 3 {
 			return node
 		}
-		parts[0], parts[1] = bulk(s.doorHost()), redcon.AppendInt(nil, int64(s.doorByID(resp.Text(parts[2]))))
+		parts[0], parts[1] = bulk(a.host()), redcon.AppendInt(nil, int64(a.portByID(resp.Text(parts[2]))))
 		if len(parts) > 3 {
 			parts[3] = resp.Refill(parts[3], without(resp.Elements(parts[3]), "ip", "hostname"))
 		}
@@ -110,15 +107,15 @@ func (s *session) disguiseSlots(span []byte) []byte {
 	})(span)
 }
 
-// disguiseShard edits {slots: […], nodes: [{id, port, ip, …}…]}.
-func (s *session) disguiseShard(shard []byte) []byte {
+// inShard edits {slots: […], nodes: [{id, port, ip, …}…]}.
+func (a addresses) inShard(shard []byte) []byte {
 	fields := resp.Elements(shard)
 	if i := valueAt(fields, "nodes"); i > 0 {
 		fields[i] = eachElement(func(node []byte) []byte {
-			fields, host := resp.Elements(node), bulk(s.doorHost())
-			port := redcon.AppendInt(nil, int64(s.doorByID(resp.Text(fields[valueAt(fields, "id")]))))
+			fields, host := resp.Elements(node), bulk(a.host())
+			port := redcon.AppendInt(nil, int64(a.portByID(resp.Text(fields[valueAt(fields, "id")]))))
 			fields = append(without(fields, "ip", "endpoint", "hostname", "port", "tls-port"), bulk("ip"), host, bulk("endpoint"), host, bulk("port"), port)
-			if s.client.secure != nil {
+			if a.Socket().Secure() {
 				fields = append(fields, bulk("tls-port"), port)
 			}
 			return resp.Refill(node, fields)
@@ -127,15 +124,15 @@ func (s *session) disguiseShard(shard []byte) []byte {
 	return resp.Refill(shard, fields)
 }
 
-// disguiseNodes edits lines of "id host:port@bus-port,hostname flags…".
-func (s *session) disguiseNodes(reply []byte) []byte {
-	if failed(reply) {
+// inNodes edits lines of "id host:port@bus-port,hostname flags…".
+func (a addresses) inNodes(reply []byte) []byte {
+	if resp.Failed(reply) {
 		return reply
 	}
 	var text strings.Builder
 	for line := range strings.Lines(resp.Text(reply)) {
 		if fields := strings.SplitN(line, " ", 3); len(fields) == 3 {
-			fmt.Fprintf(&text, "%s %s:%d@0 %s", fields[0], s.doorHost(), s.doorByID(fields[0]), fields[2])
+			fmt.Fprintf(&text, "%s %s:%d@0 %s", fields[0], a.host(), a.portByID(fields[0]), fields[2])
 		}
 	}
 	if reply[0] == '=' {

@@ -2,156 +2,179 @@ package proxy
 
 import (
 	"context"
-	"net"
-	"net/netip"
 
+	"streamguard/internal/command"
+	"streamguard/internal/link"
 	"streamguard/internal/resp"
-	"streamguard/rules"
 )
 
-// The commands here change who the client is. They run one at a time on its own
-// connection, and the session believes only what Redis has confirmed.
+// changeState serves the commands that change who the client is, or how it is answered. They go
+// on its own connection, and most one at a time.
+func (s *session) changeState(spec *command.Spec, r *resp.Request) {
+	switch kind := spec.Kind; {
+	case kind == command.Ping && s.Subscribed() && s.tx == nil:
+		s.SendUncounted(r.Raw, nil) // its reply may be an array, like a message
+	case kind == command.Script && subcommandIs(r, "DEBUG"):
+		s.forward(command.Unknown, r)
+	case kind == command.Ping || kind == command.Script:
+		s.forward(spec.RouteOf(r.Args), r)
+	case kind == command.Client:
+		s.client(r)
+	case kind == command.Reset:
+		s.reset(r)
+	case s.inTransaction():
+		s.queueStateChange(spec, r)
+	case kind == command.Auth:
+		s.auth(r)
+	case kind == command.Hello:
+		s.hello(r)
+	case kind == command.Select:
+		s.selectDB(r)
+	case kind == command.Asking:
+		s.askNext = !resp.Failed(s.Ask(command.Private, r.Raw, true))
+	case kind == command.Sync: // a replica, or redis-cli --rdb
+		s.Pinned = true
+		s.Settle() // Redis refuses it behind a reply that it has yet to send
+		s.Send(command.Blocking, r.Raw, link.Expect{Until: link.Takeover})
+	case !s.mayCommand():
+		s.forward(command.Private, r) // the one reply is NOAUTH
+	case kind == command.Monitor:
+		s.monitor(r)
+	default:
+		s.Pinned = true
+		s.SendUncounted(r.Raw, nil)
+	}
+}
 
-var pingCommand = resp.Command("PING")
-
-// checkAccepted asks whether Redis takes this client's commands. A no is not remembered,
-// since the password may be lifted at any time.
-func (s *session) checkAccepted() bool {
-	if reply := s.ask(pingCommand, false); reply != nil {
-		s.accept(!hasPrefix(reply, "-NOAUTH"))
-		if hasPrefix(reply, "-ERR") { // PING is renamed, so this tells nothing
-			s.pinned.Store(true)
+// queueStateChange sends such a command inside MULTI, where its outcome is hidden in EXEC's reply.
+func (s *session) queueStateChange(spec *command.Spec, r *resp.Request) {
+	if db, ok := command.ParseDB(r.Args[len(r.Args)-1]); spec.Kind == command.Select && ok && len(r.Args) == 2 {
+		// If it fails when it runs, the rest goes on in the old database, so which rules apply depends on knowing now.
+		var exists bool
+		var err error
+		s.Offload(func() { exists, err = s.server.Redis.HasDB(context.Background(), db) })
+		if err != nil {
+			s.reject(link.Fence, "ERR streamguard cannot check SELECT inside MULTI: "+err.Error(), nil)
+			return
 		}
+		if exists {
+			s.tx.db = db
+		}
+	} else if spec.Kind != command.Select && spec.Kind != command.Asking {
+		s.Pinned, s.tx.uncounted = true, true
+		s.loginUnknown = s.loginUnknown || spec.Kind == command.Auth || spec.Kind == command.Hello
+		s.Monitors = s.Monitors || spec.Kind == command.Monitor
 	}
-	return s.accepted
-}
-
-func (s *session) accept(accepted bool) { s.accepted, s.in.Trusted = accepted, accepted }
-
-// become changes the identity, and with it the lane.
-func (s *session) become(id identity) {
-	if id != s.identity {
-		s.identity, s.lane = id, nil
-	}
-}
-
-const denied = "-DENIED Redis is running in protected mode: it has no password, so streamguard, like Redis, takes " +
-	"only clients on the loopback interface. Set a password in Redis, or run CONFIG SET protected-mode no\r\n"
-
-// admitted applies Redis's protected mode, which cannot see past the proxy.
-func (s *session) admitted() bool {
-	from := ipOf(s.client.RemoteAddr())
-	if from == localhost || from == netip.IPv6Loopback() {
-		return true
-	}
-	open := s.checkAccepted()
-	if s.ended() {
-		return false
-	}
-	if s.node.TurnsAway(context.Background(), from, open, ipOf(s.own.conn.LocalAddr()).IsLoopback()) {
-		s.client.send([]byte(denied))
-		return false
-	}
-	return true
-}
-
-var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
-// ipOf returns an address's IP, and localhost for a Unix socket.
-func ipOf(addr net.Addr) netip.Addr {
-	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
-	}
-	return localhost
+	s.forward(command.Private, r)
 }
 
 func (s *session) auth(r *resp.Request) {
-	if s.queuesLogin(r) || failed(s.ask(r.Raw, true)) {
+	if resp.Failed(s.logIn(r.Raw, true)) {
 		return
 	}
-	id := s.identity
-	id.loggedIn, id.user, id.password = true, "default", string(r.Args[len(r.Args)-1])
+	id := s.Identity
+	id.LoggedIn, id.User, id.Password = true, "default", string(r.Args[len(r.Args)-1])
 	if len(r.Args) == 3 {
-		id.user = string(r.Args[1])
+		id.User = string(r.Args[1])
 	}
-	s.become(id)
-	s.accept(true)
+	s.Become(id)
+	s.Accept(true)
+	s.Identify()
 }
 
 func (s *session) hello(r *resp.Request) {
-	if s.queuesLogin(r) {
-		return
-	}
-	id, logins := s.identity, 0
+	id, logins := s.Identity, 0
 	if len(r.Args) > 1 {
-		id.resp3 = string(r.Args[1]) == "3"
+		id.RESP3 = string(r.Args[1]) == "3"
 	}
 	for i := 2; i < len(r.Args); i += 2 {
-		if rules.Is(r.Args[i], "AUTH") && i+2 < len(r.Args) {
-			id.loggedIn, id.user, id.password = true, string(r.Args[i+1]), string(r.Args[i+2])
+		if resp.Is(r.Args[i], "AUTH") && i+2 < len(r.Args) {
+			id.LoggedIn, id.User, id.Password = true, string(r.Args[i+1]), string(r.Args[i+2])
 			logins++
 			i++
 		}
 	}
-	switch reply := s.ask(r.Raw, true); {
-	case !failed(reply):
-		s.become(id)
-		s.accept(true)
-	case logins > 1 || logins == 1 && !hasPrefix(reply, "-WRONGPASS") && !hasPrefix(reply, "-NOPROTO"):
-		s.pinned.Store(true) // before 7.2, the login holds though a later option fails
+	reply := s.logIn(r.Raw, true)
+	switch {
+	case !resp.Failed(reply):
+		s.Become(id)
+		s.Accept(true)
+		s.LearnID(reply)
+	case logins > 1 || logins == 1 && !resp.HasPrefix(reply, "-WRONGPASS") && !resp.HasPrefix(reply, "-NOPROTO"):
+		s.Pinned, s.loginUnknown = true, true // before 7.2, the login holds though a later option fails
 	}
-}
-
-// queuesLogin sends AUTH or HELLO if a transaction is open, and reports whether it did.
-// The outcome is hidden in EXEC's reply, so the client keeps to its own connection.
-func (s *session) queuesLogin(r *resp.Request) bool {
-	queued := s.inTransaction()
-	if queued {
-		s.uncounted(r)
-	}
-	return queued
 }
 
 func (s *session) selectDB(r *resp.Request) {
-	if s.inTransaction() {
-		s.queueSelect(r)
-	} else if !failed(s.ask(r.Raw, true)) {
-		db, _ := rules.ParseInt(r.Args[1])
-		s.useDB(int(db))
+	if !resp.Failed(s.Ask(command.Private, r.Raw, true)) {
+		db, _ := command.ParseDB(r.Args[1])
+		s.useDB(db)
 	}
 }
 
 func (s *session) useDB(db int) {
-	id := s.identity
-	id.db = db
-	s.become(id)
+	id := s.Identity
+	id.DB = db
+	s.Become(id)
 }
 
 func (s *session) reset(r *resp.Request) {
-	reply := s.ask(r.Raw, false)
-	if !failed(reply) {
-		s.endTransaction()
-		s.become(identity{})
-		s.accept(false)
-		s.subscribed, s.replies = false, replyMode{}
-		s.own.monitored.Store(false)
+	reply := s.Ask(command.Private, r.Raw, false)
+	if !resp.Failed(reply) {
+		s.setTransaction(nil)
+		s.Become(link.Identity{})
+		s.Unsubscribed()
+		s.replyOff, s.Quiet, s.loginUnknown = false, false, false
 	}
-	s.reply(reply)
+	s.Reply(reply)
+	if !resp.Failed(reply) {
+		s.Greet()
+	}
 }
 
-func (s *session) clientCommand(r *resp.Request) {
+func (s *session) monitor(r *resp.Request) {
+	was := s.Monitors
+	s.Pinned, s.Monitors = true, true
+	s.SendUncounted(r.Raw, func(reply []byte) []byte {
+		s.Monitors = was || !resp.Failed(reply)
+		return reply
+	})
+}
+
+func (s *session) client(r *resp.Request) {
 	switch {
 	case len(r.Args) > 1 && s.refuseNUL(r.Args[1]):
 	case subcommandIs(r, "REPLY") && len(r.Args) == 3:
 		s.clientReply(r)
 	case subcommandIs(r, "SETNAME", "SETINFO", "MAINT_NOTIFICATIONS"):
 		// Awaited, so that commands pipelined behind a handshake find their lane.
-		if reply := s.ask(r.Raw, true); subcommandIs(r, "MAINT_NOTIFICATIONS") {
+		reply := s.Ask(command.Private, r.Raw, true)
+		if subcommandIs(r, "MAINT_NOTIFICATIONS") {
 			s.pinUnlessFailed(reply)
 		}
 	case subcommandIs(r, "ID", "INFO", "LIST", "GETNAME", "KILL", "UNBLOCK", "PAUSE", "UNPAUSE"):
-		s.forward(private, r)
+		s.forward(command.Private, r)
 	default:
-		s.forward(unknown, r)
+		s.forward(command.Unknown, r)
 	}
+}
+
+var replyOnCommand = resp.Command("CLIENT", "REPLY", "ON")
+
+func (s *session) clientReply(r *resp.Request) {
+	on, off, skip := resp.Is(r.Args[2], "ON"), resp.Is(r.Args[2], "OFF"), resp.Is(r.Args[2], "SKIP")
+	switch queued := s.inTransaction(); {
+	case queued && (off || skip):
+		// Redis would answer EXEC with a broken array. Valkey refuses it too.
+		s.reject(link.Fence, "ERR Command not allowed inside a transaction", nil)
+		return
+	case queued || !on && !off && !skip:
+		s.forward(command.Private, r)
+		return
+	}
+	reply := s.Ask(command.Private, replyOnCommand, false) // needs the same permission
+	if !resp.Failed(reply) {
+		s.replyOff, s.skipNext, s.Quiet = !on && (s.replyOff || off), skip, !on
+	}
+	s.Reply(reply)
 }

@@ -1,223 +1,204 @@
 package proxy
 
 import (
-	"io"
-	"log/slog"
-	"runtime/debug"
-	"sync/atomic"
-	"time"
+	"bytes"
+	"context"
+	"net/netip"
 
-	"github.com/tidwall/redcon"
-
-	"streamguard/internal/audit"
-	"streamguard/internal/clock"
+	"streamguard/internal/command"
+	"streamguard/internal/link"
 	"streamguard/internal/resp"
-	"streamguard/internal/streams"
-	"streamguard/internal/upstream"
 	"streamguard/rules"
 )
 
-const (
-	// lastWords bounds the time that a client gets to read its last replies.
-	lastWords = time.Minute
-	// linger is how long input is still read after the last reply. Closing a socket with
-	// unread input resets it, which can destroy that reply.
-	linger = 250 * time.Millisecond
-)
-
-// A session serves one client. Other goroutines use only the fields of the first block.
+// A session serves one client: it reads its commands, keeps its connection's state, and hands
+// those that a rule may concern to the enforcer.
 type session struct {
-	server     *Server
-	client     *socket
-	node       *upstream.Node
-	unanswered atomic.Int64  // commands submitted on via whose replies the client has not been sent
-	wake       chan struct{} // signalled when unanswered comes to 0
-	done       chan struct{} // closed when no further command may be sent
-	over       atomic.Bool   // the same, and quicker to check
-	pinned     atomic.Bool   // the own connection holds state that a lane would lack
-	ownConn    atomic.Pointer[socket]
-	timed      atomic.Int64 // the Instant when the batch that is being timed was read, or 0
-	queued     int          // commands that Redis has queued since MULTI; only the own link's reader uses it
-
-	in   resp.Requests
-	now  clock.Instant // when the commands in hand were read, or last had to wait
-	wall time.Time     // the same, for rules
-
-	own         *link
-	ownID       int64 // Redis's number for it; 0 until asked, and negative if unknown
-	ownUsed     clock.Instant
-	lane        *lane   // for the present identity
-	joined      []*lane // all that it has used, which WAIT must ask
-	noLaneUntil clock.Instant
-	replicated  map[bool][]int64 // see wait
-
-	via      *link // where the batch goes, and the unanswered commands are
-	batch    []byte
-	expected []expectation
-	load     struct{ commands, bytes int } // put on via since it was last seen idle
-	window   int                           // see laneWindow
-	mayBlock bool                          // one of those commands may block
-	loose    bool                          // their replies cannot be counted: see fence
-
-	identity
-	accepted   bool // Redis has shown that it takes this client's commands
-	subscribed bool // in RESP2, as of the last fence
-	replies    replyMode
-	tx         *transaction
-	asked      struct{ next, now bool } // ASKING holds for the next command; for the present one
-
-	rewriteSeen clock.Instant // see observeRewrite
-	trustsUntil clock.Instant // see doubts
-
-	// For the metrics:
-	rule      *rules.Rule // of the present command
-	rewritten bool
-	tally     tally
-
-	explanation *Explanation // if set, the session sends nothing: see Explain
-
-	// Reused from one command to the next:
-	last        lastCommand
-	lastKey     lastKey
-	lastRemoval *audit.Event
-	options     rules.Options
-	write       streams.Write
-	clause      clause
+	connection
+	enforcer enforcer
+	loop     *loop
+	started  bool
+	askNext  bool // ASKING holds for the next command
+	// CLIENT REPLY is carried out here. Redis keeps answering, so that replies can still be counted.
+	replyOff, skipNext bool
+	tally              tally
 }
 
-func newSession(server *Server, client *socket, node *upstream.Node) *session {
-	s := &session{server: server, client: client, node: node, window: firstWindow, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	s.write.Own, s.write.Pause = &s.options.Trim, s.pause
+func newSession(server *Server, l *loop, client *link.Client) *session {
+	s := &session{connection: connection{Client: client, server: server}, loop: l}
+	s.enforcer.connection, s.Pinned = &s.connection, !server.config.ShareConnections
+	server.Monitor.Clients.Inc()
+	if server.draining.Load() {
+		s.Drain()
+	}
 	return s
 }
 
-func (s *session) run() {
-	defer s.hangUp()
-	if !s.startTLS() {
-		return
+// Closed implements link.Session.
+func (s *session) Closed() {
+	s.loop.clients.Add(-1)
+	s.server.Monitor.Clients.Dec()
+}
+
+// Answered implements link.Session.
+func (s *session) Answered() { s.tally.observeLatency(s.server.Monitor) }
+
+// Redirect implements link.Session.
+func (s *session) Redirect(line []byte) func() []byte { return addresses{&s.connection}.redirect(line) }
+
+// Serve implements link.Session. While the server drains, it goes on only to finish a
+// transaction, or a command that has begun to arrive.
+func (s *session) Serve() {
+	if !s.started {
+		s.started = true
+		s.start()
 	}
-	conn, err := s.server.dial(s.node)
-	if err != nil {
-		s.apologise()
-		return
+	s.readClock()
+	served := s.serveRequests()
+	s.enforcer.ahead = nil
+	if served && s.server.counts {
+		s.tally.endBatch(s.now, !s.Idle() && !s.MayBlock() && !s.Subscribed())
 	}
-	s.ownConn.Store(conn)
-	s.own = newLink(conn, s)
-	s.via, s.ownUsed = s.own, clock.Now()
-	defer s.windDown()
-	defer func() {
-		if fault := recover(); fault != nil {
-			slog.Error("a client's session failed", "fault", fault, "stack", string(debug.Stack()))
-			s.abort()
+	if s.Draining() && s.tx == nil && (served || s.In.Buffered() == 0) {
+		if !s.Subscribed() {
+			s.Settle()
 		}
-	}()
-	if s.admitted() {
-		s.serve()
+		s.End()
+	} else if s.HungUp() {
+		s.End()
 	}
 }
 
-func (s *session) serve() {
-	for served := false; s.fill(served); {
-		served = false
-		s.readClock()
-		for !s.ended() {
-			request, err := s.in.Next()
-			if err != nil && err.Guest && s.checkAccepted() {
-				continue
-			}
-			if err != nil {
-				if s.replies.next(); s.settle() {
-					s.reply(redcon.AppendError(nil, err.Error()))
-				}
-				return
-			}
-			if request == nil {
-				break
-			}
+// serveRequests dispatches those that have come whole, and reports whether there were any.
+func (s *session) serveRequests() (served bool) {
+	for !s.Ended() {
+		request, err := s.In.Next()
+		switch {
+		case request != nil:
 			s.dispatch(request)
 			served = true
-		}
-		s.flush()
-		s.tally.flush()
-	}
-}
-
-func (s *session) readClock() {
-	s.wall = time.Now()
-	s.now = clock.At(s.wall)
-}
-
-// apologise answers a client's first commands when Redis cannot be reached. The session
-// must not go on: a failed AUTH or SELECT could be followed by a write that succeeds.
-func (s *session) apologise() {
-	s.in.Trusted = true
-	_ = s.client.SetReadDeadline(time.Now().Add(linger))
-	_ = s.in.Fill(s.client) // a client that has yet to speak gets one error
-	sorry := []byte("-ERR streamguard cannot reach Redis; the command did not run\r\n")
-	s.client.send(sorry)
-	_, _ = s.in.Next()
-	for request, _ := s.in.Next(); request != nil; request, _ = s.in.Next() {
-		s.client.send(sorry)
-	}
-}
-
-// reply answers the present command from here. The session must be settled.
-func (s *session) reply(b []byte) {
-	if !s.replies.muted {
-		s.client.send(b)
-	}
-}
-
-// windDown lets the replies in flight through. The half-close tells Redis that the
-// client has gone, so that it drops a blocked read rather than hand it an entry.
-func (s *session) windDown() {
-	s.flush()
-	for s.via != s.own && s.unanswered.Load() > 0 {
-		<-s.wake
-	}
-	s.server.lanes.leave(s.joined)
-	_ = s.client.SetWriteDeadline(time.Now().Add(lastWords))
-	s.own.conn.closeWrite()
-	<-s.own.closed
-	s.endTransaction()
-}
-
-func (s *session) hangUp() {
-	s.client.closeWrite()
-	_ = s.client.SetReadDeadline(time.Now().Add(linger))
-	_, _ = io.Copy(io.Discard, s.client)
-	s.client.close()
-}
-
-// end stops the session taking commands. Replies in flight still reach the client.
-func (s *session) end() {
-	if s.over.CompareAndSwap(false, true) {
-		close(s.done)
-		_ = s.client.SetReadDeadline(longAgo)
-	}
-}
-
-// longAgo is a deadline that interrupts a read.
-var longAgo = time.Unix(1, 0)
-
-// abort ends the session without waiting for the client or for Redis.
-func (s *session) abort() {
-	s.end()
-	s.client.close()
-	if own := s.ownConn.Load(); own != nil {
-		own.close()
-	}
-}
-
-func (s *session) ended() bool { return s.over.Load() }
-
-// answer counts n commands as answered.
-func (s *session) answer(n int64) {
-	if s.unanswered.Add(-n) == 0 {
-		s.observeLatency()
-		select {
-		case s.wake <- struct{}{}:
+		case err == nil:
+			return served
+		case err.Guest && s.mayCommand():
+			s.In.Trusted = true
 		default:
+			s.nextReply()
+			if s.Settle() {
+				s.Reply(resp.Error(err.Error()))
+			}
+			s.End()
 		}
 	}
+	return served
+}
+
+const (
+	unreachable = "-ERR streamguard cannot reach Redis; the command did not run\r\n"
+	denied      = "-DENIED Redis is running in protected mode: it has no password, so streamguard, like Redis, takes " +
+		"only clients on the loopback interface. Set a password in Redis, or run CONFIG SET protected-mode no\r\n"
+)
+
+// start connects the client, and applies Redis's protected mode, which cannot see past the proxy.
+func (s *session) start() {
+	if err := s.Connect(); err != nil {
+		s.replyUnreachable()
+		return
+	}
+	from := ipOf(s.Socket().Remote)
+	if from == localhost || from == netip.IPv6Loopback() {
+		return
+	}
+	open, away := s.mayCommand(), false
+	if s.Ended() {
+		return
+	}
+	hidden := ipOf(s.OwnSocket().Local).IsLoopback()
+	s.Offload(func() { away = s.Node().TurnsAway(context.Background(), from, open, hidden) })
+	if away {
+		s.Reply([]byte(denied))
+		s.End()
+	}
+}
+
+// replyUnreachable answers a client's first commands, or one that has yet to speak once. The
+// session must not go on: a failed AUTH or SELECT could be followed by a write that succeeds.
+func (s *session) replyUnreachable() {
+	s.In.Trusted = true
+	s.Await(link.Linger, func() bool { return s.In.Buffered() > 0 || s.HungUp() })
+	s.Reply([]byte(unreachable))
+	_, _ = s.In.Next()
+	for request, _ := s.In.Next(); request != nil; request, _ = s.In.Next() {
+		s.Reply([]byte(unreachable))
+	}
+	s.End()
+}
+
+func (s *session) nextReply() { s.Quiet, s.skipNext = s.replyOff || s.skipNext, false }
+
+func (s *session) dispatch(r *resp.Request) {
+	s.nextReply()
+	if len(r.Args) == 0 {
+		return
+	}
+	s.rule, s.rewritten, s.Asking, s.askNext = nil, false, s.askNext, false
+	if s.tx != nil && s.tx.refused {
+		s.setTransaction(nil)
+	}
+	s.enforcer.advance()
+	s.run(command.Named(r.Args[0]), r)
+	if s.server.counts {
+		s.tally.count(s.server.Monitor, s.rule, s.rewritten)
+	}
+}
+
+func (s *session) run(spec *command.Spec, r *resp.Request) {
+	switch spec.Kind {
+	case command.XAdd:
+		s.enforcer.xadd(spec, r)
+	case command.XTrim:
+		s.enforcer.xtrim(spec, r)
+	case command.ShowsLength:
+		s.enforcer.awaitTrim(spec, r)
+		s.forward(spec.Route, r)
+	case command.XReadGroup:
+		if !serveReclaiming(&s.connection, r) {
+			s.enforcer.guard(spec, r)
+		}
+	case command.Ordinary:
+		if spec.Name != "" || !s.refuseNUL(r.Args[0]) {
+			s.enforcer.guard(spec, r)
+		}
+	case command.Cluster:
+		if !(addresses{&s.connection}).list(r) {
+			s.enforcer.guard(spec, r)
+		}
+	case command.Wait:
+		durability{&s.connection}.wait(spec, r)
+	case command.Eval:
+		durability{&s.connection}.beforeScript(r)
+		s.forward(spec.Route, r)
+	case command.Multi:
+		s.multi(r)
+	case command.Exec:
+		s.exec(r)
+	case command.Discard:
+		s.discard(r)
+	default:
+		s.changeState(spec, r)
+	}
+}
+
+// refuseNUL refuses a command or subcommand name that has a NUL, and reports whether it
+// did. Redis runs such a name now and then, as the part before the NUL.
+func (s *session) refuseNUL(name []byte) bool {
+	if bytes.IndexByte(name, 0) < 0 || !s.server.Record.Rules().Enforces() {
+		return false
+	}
+	s.reject(link.Fence, "ERR unknown command '"+rules.Escape(string(name))+"'", nil)
+	return true
+}
+
+// subcommandIs reports whether r's second word is one of names.
+func subcommandIs(r *resp.Request, names ...string) bool {
+	return len(r.Args) > 1 && resp.Has(r.Args[1:2], names...)
 }

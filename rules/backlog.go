@@ -2,7 +2,9 @@ package rules
 
 import (
 	"cmp"
-	"slices"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
 )
 
 // defaultBacklog is max_backlog where the config gives none.
@@ -15,99 +17,161 @@ const (
 	leastSlack = 500
 )
 
+// A Status is how a stream stands once the guarded trim has taken what it may.
+type Status struct {
+	Room
+	// Backlog is an upper bound under half of BacklogLimit. From there up it is counted.
+	Backlog, BacklogLimit int64
+	Group                 string      // the one that the backlog stays for, if any
+	Fits                  int64       // how many such entries the count and byte limits allow; 0 without them
+	Drop                  GuardedTrim // what when_full = "drop" must remove
+	Doubt                 string      // why the stream cannot be held to its rule
+}
+
 // backlogLimit returns max_backlog, and how many of this stream's entries that is.
 func (v *view) backlogLimit() (bound Amount, entries int64) {
 	bound = cmp.Or(v.MaxBacklog, defaultBacklog)
 	return bound, max(1, min(bound.Entries, bound.Bytes/v.entrySize()))
 }
 
-// Left returns the backlog once p's cuts have removed so many entries, its limit, and the
-// group that it stays for. What may only be the rest of a node counts as none.
-func (p *Plan) Left(removed int64) (backlog, limit int64, pin string) {
-	if backlog = p.Backlog; 2*backlog <= p.BacklogLimit {
-		if backlog -= removed; backlog < nodeEntries {
-			return 0, p.BacklogLimit, ""
+// Status judges a stream that was just trimmed. It asks for no more than it must: a stream that
+// is within its cap costs nothing, and only a long backlog is counted.
+func (s *Stream) Status() Status {
+	r := s.Rule
+	v, ok := s.view(r.limits())
+	if ok && (s.Len > v.fits() || v.expired != ID{}) {
+		v, ok = s.view(r.limits() | r.protection())
+	}
+	if !ok {
+		return Status{}
+	}
+	backlog, removable := v.mostBacklog(), int64(0)
+	if _, limit := v.backlogLimit(); backlog >= min(nodeEntries, limit/2) || backlog > 0 && r.MaxBacklog.Entries == Unlimited {
+		if v, ok = s.view(Size | when(!r.DropUnacked, Floor)); !ok {
+			return Status{}
 		}
+		backlog = v.mostBacklog()
 	}
-	if p.Permit.Floor != nil {
-		pin = p.Permit.Floor.Name
+	_, limit := v.backlogLimit()
+	if 2*backlog > limit {
+		removable, backlog = v.excess()
 	}
-	return min(backlog, max(0, p.Permit.Len-removed)), p.BacklogLimit, pin
+
+	status := Status{Room: v.room(backlog), Backlog: backlog, BacklogLimit: limit, Doubt: v.trouble()}
+	if fits := v.fits(); fits < Unlimited {
+		status.Fits = fits
+	}
+	if 2*backlog <= limit && backlog < nodeEntries {
+		status.Backlog = 0 // it may be only the rest of a node
+	}
+	if status.Backlog > 0 && v.floor != nil {
+		status.Group = v.floor.Name
+	}
+	if backlog > limit && v.drops() && !v.Unconfirmed && !v.unbounded && !v.Observe {
+		status.Drop = v.drop(removable, backlog-limit)
+	}
+	return status
 }
 
-// Harsh reports whether p refuses writes or loses entries, which it must not do on a
-// backlog that was overcounted.
-func (p *Plan) Harsh() bool {
-	return p.Permit.Full || slices.ContainsFunc(p.Cuts, func(c Cut) bool { return c.Loss })
-}
-
-// Discount allows for a backlog that may be n entries smaller than counted. It reports
-// false if that is so many that it must be counted afresh.
-func (p *Plan) Discount(n int64) bool {
-	for i := range p.Cuts {
-		if c := &p.Cuts[i]; c.Loss {
-			c.Keep += n
-		}
-	}
-	return n <= p.Permit.Len/100
-}
-
-// boundBacklog adds to p what keeps the backlog within max_backlog.
-func (v *view) boundBacklog(p *Plan, keep int64, met bool) {
-	permit := &p.Permit
-	permit.Room = InDoubt.Room
-	if v.DropUnacked {
-		return
-	}
-	bound, limit := v.backlogLimit()
-	size := v.entrySize()
-	removable, backlog := v.backlog(keep, limit)
-
-	if v.MaxBacklog == (Amount{}) && 2*backlog > limit {
-		if !met {
-			p.History.Allowance = 2 * backlog
-		}
-		limit = max(limit, p.History.Allowance)
-		bound = Amount{max(bound.Entries, limit), max(bound.Bytes, limit*size)}
-	} else {
-		p.History.Allowance = 0
-	}
-
-	p.Backlog, p.BacklogLimit = backlog, limit
-	if floor := v.floor; backlog >= limit {
-		permit.Floor = v.pin()
-	} else if v.pinned {
-		permit.Floor = &floor
-	}
-	permit.Full = backlog >= limit && !v.DropWhenFull
-	permit.Slack = Amount{max(leastSlack, limit/slackShare), bound.Bytes / slackShare}
-	// Writes push entries into the backlog only past a count or byte limit, and never
-	// those that min_age covers.
-	if fits := v.fits(); fits < Unlimited && (v.MinAge == 0 || v.floor.Needs.Before(v.promised)) {
-		held := min(backlog, limit) - max(0, max(fits, keep)-v.Len)
-		permit.Room = bound.Minus(Amount{held, max(held, -Unlimited/size) * size})
-	}
-	// The loss waits until the other cuts have taken what no group needs.
-	if over := backlog - limit; v.DropWhenFull && over > 0 && removable < nodeEntries {
-		lose := removable + over
-		p.Cuts = []Cut{{Before: v.promised, Keep: v.Len - lose, Most: min(lose, v.MaxTrim), Loss: true}}
-		if removable > 0 {
-			p.Cuts = append([]Cut{{Before: v.promised, Keep: v.Len - removable, Most: min(removable, v.MaxTrim)}}, p.Cuts...)
-		}
-	}
-}
-
-// backlog is excess, but spares the walk where an upper bound is far enough under limit.
-func (v *view) backlog(keep, limit int64) (removable, backlog int64) {
-	if !v.pinned || !v.floor.Needs.Before(v.promised) {
-		return 0, 0
-	}
+// mostBacklog is an upper bound that takes no counting.
+func (v *view) mostBacklog() int64 {
 	most := v.Len - v.fits()
-	if v.floor.Needs.Before(v.expired) {
+	switch {
+	case v.undatable():
+		if v.fits() == Unlimited {
+			return v.Len
+		}
+	case !v.floorID().Before(v.promised):
+		return 0
+	}
+	if v.floorID().Before(v.expired) {
 		most = v.Len
 	}
-	if most = min(most, v.Len-keep); 2*most <= limit {
-		return 0, max(0, most)
+	return max(0, min(most, v.Len-v.MinLen))
+}
+
+// drops reports whether entries go at max_backlog. Those that min_age may cover never do.
+func (v *view) drops() bool { return v.DropWhenFull && (v.MinAge == 0 || v.doubt == "") }
+
+// drop first takes what no group needs, so that the audit does not call it lost.
+func (v *view) drop(removable, lose int64) GuardedTrim {
+	loss := v.cut(Cut{Before: End, Keep: v.Len - removable - lose, Most: lose, Loss: true})
+	if v.doubt == "" && loss.Keep < v.fits() { // the count may be an estimate, but the age is not
+		loss.Before = earlier(loss.Before, v.expired)
 	}
-	return v.excess(keep)
+	return v.guardedTrim([]Cut{v.cut(Cut{Before: loss.Before, Keep: v.Len - removable, Most: removable}), loss})
+}
+
+func (v *view) room(backlog int64) Room {
+	room := InDoubt
+	room.Known, room.Left = true, Amount{v.Len, v.Bytes}
+	undated := v.undatable()
+	if v.unbounded || v.DropUnacked && !undated {
+		return room
+	}
+	bound, limit := v.backlogLimit()
+	room.Refuses = !v.drops()
+	room.Full = room.Refuses && backlog >= limit
+	if v.floor != nil {
+		room.group = &Group{Name: v.floor.Name, Needs: v.floor.Needs}
+		if v.floor.Needs == End {
+			room.group.Needs = v.floor.Delivered.Next()
+		}
+	}
+	if undated && (v.fits() == Unlimited || !v.floorID().Before(v.promised)) {
+		room.undated = v.doubt
+	}
+	// Writes add to the backlog only past a count or byte limit, and never what min_age covers.
+	seen, headroom := v.Known != 0, int64(0)
+	switch fits := v.fits(); {
+	case fits < Unlimited && (undated || !seen || v.MinAge == 0 || v.floorID().Before(v.promised)):
+		headroom = max(0, fits-v.Len)
+	case seen && !undated:
+		return room
+	}
+	held := min(backlog, limit)
+	room.Free = bound.Minus(Amount{held - headroom, held * v.entrySize()})
+	room.Slack = Amount{max(leastSlack, limit/slackShare), bound.Bytes / slackShare}
+	if v.floor != nil || undated || v.Known&Groups == 0 {
+		room.Turn = room.Slack.Plus(room.Slack)
+	}
+	if seen { // sixteen proxies can share what is left under the cap
+		room.Turn.Entries = max(room.Turn.Entries, headroom/16)
+	}
+	return room
+}
+
+// RefuseFull refuses writes for want of room. It quotes Redis's sentence, since some clients take any other error for success.
+func (r *Rule) RefuseFull(stream Name, room *Room) Refusal {
+	cure := "remove them with: " + operate("purge", stream.DB, stream.Key)
+	if room.group != nil && room.undated == "" {
+		cure = "let it catch up, or free the stream with: " + operate("release", stream.DB, stream.Key, room.group.Name)
+	}
+	return Refusal{ReasonFull, "STREAMFULL rule " + Quote(r.Name) + ": the backlog is at max_backlog, which is to a stream what " +
+		`"OOM command not allowed when used memory > 'maxmemory'" is to Redis; ` + room.Cause() + "; " + cure}
+}
+
+// Cause says what keeps the backlog.
+func (r *Room) Cause() string {
+	if r.group != nil && r.undated == "" {
+		return fmt.Sprintf("group %s still needs entries from %s on", Quote(r.group.Name), r.group.Needs)
+	}
+	return r.undated + ", and they count as backlog"
+}
+
+// Troubles is the facts that a Status needs to tell of all that is wrong with a stream.
+func (r *Rule) Troubles() Facts { return when(r.Guards(SetsExpiry), TTL|r.protection()) }
+
+// trouble says what keeps the stream from being held to its rule, or returns "".
+func (v *view) trouble() string {
+	switch {
+	case v.doubt != "":
+		return v.doubt
+	case v.TTL > 0 && v.Guards(SetsExpiry) && (v.floor != nil || v.Promises()):
+		return "the stream has a TTL, which will take its protected entries; remove it with PERSIST"
+	case v.MaxBytes > 0 && v.Overhead > v.MaxBytes/2:
+		return fmt.Sprintf("consumers and pending lists take about %s, which no trim frees and max_bytes does not count; "+
+			"acknowledge what is pending, and remove idle consumers or set consumer_ttl", humanize.SIWithDigits(float64(v.Overhead), 0, "B"))
+	}
+	return ""
 }

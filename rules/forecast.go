@@ -1,57 +1,60 @@
 package rules
 
-import "fmt"
-
 // A Forecast is what holding a stream to its rule would come to.
 type Forecast struct {
-	Remove   int64 // whole nodes may leave up to 99 of them; under max_bytes, an estimate
-	Lose     int64 // of those, how many a group still needs
-	Backlog  int64
-	Pin      string // the group that the backlog stays for
-	Full     bool
-	Deferred bool // nothing goes until the cut is confirmed
-	Doubt    string
+	Remove  int64 // whole nodes may leave up to 99 of them; under max_bytes, an estimate
+	Lose    int64 // of those, how many a group still needs
+	Backlog int64
+	Group   string // the one that the backlog stays for
+	Full    bool
+	Doubt   string
 }
 
-// Forecast runs Plan for a stream with the given history, and counts what follows from it.
-func (r *Rule) Forecast(s *Stream, h History) Forecast {
-	plan := r.Plan(s, h, Wish{}, s.Now.Add(futureGrace))
-	f := Forecast{Full: plan.Permit.Full, Deferred: plan.History.Kept > 0, Doubt: plan.Doubt}
-	if f.Deferred {
-		plan = r.Plan(s, History{Met: true, Allowance: plan.History.Allowance}, Wish{}, s.Now)
+// Forecast counts what a sweep would do.
+func (s *Stream) Forecast() Forecast {
+	v, ok := s.view(s.Rule.limits() | s.Rule.protection())
+	if ok && v.mostBacklog() > 0 {
+		v, ok = s.view(Size | when(!v.DropUnacked, Floor))
 	}
-	v := r.view(s)
-	var removable int64
-	if removable, f.Backlog = v.excess(r.MinLen); f.Backlog > 0 {
-		f.Pin = v.floor.Name
+	if !ok {
+		return Forecast{}
 	}
-	if _, limit := v.backlogLimit(); !h.Met && !f.Full && f.Backlog >= limit && r.MaxBacklog == (Amount{}) {
-		f.Doubt = fmt.Sprintf("group %s holds a backlog past the default max_backlog; a proxy that starts now leaves it room to double, "+
-			"but one that is running may be refusing writes", Quote(f.Pin))
+	f := Forecast{Doubt: v.trouble()}
+	removable, backlog := v.excess()
+	_, limit := v.backlogLimit()
+	f.Backlog, f.Full = backlog, v.room(backlog).Full
+	if backlog > 0 && v.floor != nil {
+		f.Group = v.floor.Name
 	}
-	if r.DropWhenFull {
-		f.Lose = max(0, f.Backlog-plan.BacklogLimit)
-	}
-	for _, c := range plan.Cuts {
-		// A cut that may leave a node over takes nothing smaller than one.
-		if c.Bytes > 0 {
-			f.Remove, _ = v.byHead().excess(r.MinLen)
-		} else if c.Loss || c.Over < removable && v.Len-c.Keep > c.Over {
-			f.Remove = max(f.Remove, removable)
-		}
-	}
-	if f.Lose > 0 {
-		f.Remove, f.Backlog = removable+f.Lose, f.Backlog-f.Lose
+	switch {
+	case backlog > limit && v.drops():
+		f.Lose = backlog - limit
+		f.Remove, f.Backlog = removable+f.Lose, limit
+	case v.MaxBytes > 0 && v.Bytes > v.MaxBytes:
+		f.Remove = v.before(v.floorID(), v.before(v.promised, v.pastLimitsByHead())).Least
+	case removable > v.over() || v.expired != ID{}: // a cut by count takes nothing smaller than a node
+		f.Remove = removable
 	}
 	return f
 }
 
-// Fits returns how many entries like those of s the count and byte limits leave room for,
-// or 0 if the rule has neither.
-func (r *Rule) Fits(s *Stream) int64 {
-	v := view{Rule: r, Stream: s}
-	if n := v.fits(); n < Unlimited {
-		return n
+// pastLimitsByHead is pastLimits, allowing for a byte limit that takes far more entries than
+// their mean size says, because the oldest are small.
+func (v *view) pastLimitsByHead() Count {
+	past := v.pastLimits()
+	if over := v.Bytes - v.MaxBytes; v.MaxBytes > 0 && over > 0 && v.Has(HeadSize) && 2*v.HeadSize < v.entrySize() {
+		n := max(0, min(over/max(1, v.HeadSize), v.Len-max(1, v.MinLen)))
+		past = Count{max(past.Least, n), max(past.Most, n)}
 	}
-	return 0
+	return past
+}
+
+// Overdue counts the entries that are past the rule's limits and outside its promise: what a
+// group must give up for the stream to have no backlog.
+func (s *Stream) Overdue() int64 {
+	v, ok := s.view(s.Rule.limits())
+	if !ok {
+		return 0
+	}
+	return v.before(v.promised, v.pastLimits()).Least
 }

@@ -62,7 +62,8 @@ func NewGlob(pattern string) Glob {
 			c, p = p[0], p[1:]
 			fallthrough
 		default:
-			if s.add(c); !goesOn {
+			s.add(c)
+			if !goesOn {
 				g.runs = append(g.runs, "")
 			}
 			g.runs[len(g.runs)-1] += string([]byte{c})
@@ -104,6 +105,12 @@ func (g *Glob) String() string { return g.text }
 
 // MarshalText implements encoding.TextMarshaler.
 func (g *Glob) MarshalText() ([]byte, error) { return []byte(g.text), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (g *Glob) UnmarshalText(text []byte) error {
+	*g = NewGlob(string(text))
+	return nil
+}
 
 // Example returns a name that the pattern matches, if there is any, with fill for each star.
 func (g *Glob) Example(fill string) (name []byte) {
@@ -172,6 +179,14 @@ func (gs Globs) Match(name []byte) bool {
 	return false
 }
 
-func (gs Globs) equal(others Globs) bool {
-	return slices.EqualFunc(gs, others, func(a, b Glob) bool { return a.text == b.text })
+// sharedWith returns the patterns that others has too.
+func (gs Globs) sharedWith(others Globs) Globs {
+	return slices.DeleteFunc(slices.Clone(gs), func(g Glob) bool {
+		return !slices.ContainsFunc(others, func(other Glob) bool { return g.text == other.text })
+	})
+}
+
+// Covers reports whether one of the patterns plainly matches every name that other does.
+func (gs Globs) Covers(other Glob) bool {
+	return slices.ContainsFunc(gs, func(g Glob) bool { return g.covers(other) })
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"streamguard/internal/resp"
 )
 
 // An ID is a stream entry's ID. The zero ID is older than any entry.
@@ -14,12 +16,15 @@ type ID struct{ Ms, Seq uint64 }
 // End is later than every ID but itself. It bounds reads, and is never sent as a threshold.
 var End = ID{math.MaxUint64, math.MaxUint64}
 
+// FirstDated is in September 2001. It parts Unix milliseconds from counters and seconds.
+var FirstDated = ID{Ms: 1e12}
+
 // idAt returns the first ID of the millisecond t, or the zero ID for a time before 1970.
 func idAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
 
 // Time returns the time in an ID, if it plausibly holds one.
 func (id ID) Time() (time.Time, bool) {
-	return time.UnixMilli(int64(id.Ms)), firstTimestamp <= id.Ms && id.Ms < 10*firstTimestamp
+	return time.UnixMilli(int64(id.Ms)), FirstDated.Ms <= id.Ms && id.Ms < 10*FirstDated.Ms
 }
 
 // Before reports whether id is older than other.
@@ -32,7 +37,7 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Ms, other.Ms), cmp.Compare(id.Seq, other.Seq))
 }
 
-func older(a, b ID) ID {
+func earlier(a, b ID) ID {
 	if a.Before(b) {
 		return a
 	}
@@ -50,6 +55,14 @@ func (id ID) Next() ID {
 	return ID{id.Ms, id.Seq + 1}
 }
 
+// Previous returns the ID before id, which must not be the zero ID.
+func (id ID) Previous() ID {
+	if id.Seq == 0 {
+		return ID{id.Ms - 1, math.MaxUint64}
+	}
+	return ID{id.Ms, id.Seq - 1}
+}
+
 func (id ID) String() string { return string(id.appendText(nil)) }
 
 func (id ID) appendText(b []byte) []byte {
@@ -59,14 +72,21 @@ func (id ID) appendText(b []byte) []byte {
 // ParseID reads an ID as leniently as Redis does: "5", "+05-1" and "5\x00junk" are all IDs.
 func ParseID(word []byte) (ID, bool) { return parseID(word, false) }
 
-// parseID also takes XADD's "5-*" if autoSeq is set.
+// IsNewID reports whether word is an ID for XADD, which may also be "5-*".
+func IsNewID(word []byte) bool {
+	_, ok := parseID(word, true)
+	return ok
+}
+
 func parseID(word []byte, autoSeq bool) (id ID, ok bool) {
 	const longest = 127
 	if len(word) > longest {
 		return id, false
 	}
-	ms, seq, hasSeq := bytes.Cut(cString(word), []byte("-"))
-	if id.Ms, ok = idPart(ms); !ok || !hasSeq || autoSeq && string(seq) == "*" {
+	word, _, _ = bytes.Cut(word, []byte{0})
+	ms, seq, hasSeq := bytes.Cut(word, []byte("-"))
+	id.Ms, ok = idPart(ms)
+	if !ok || !hasSeq || autoSeq && string(seq) == "*" {
 		return id, ok
 	}
 	id.Seq, ok = idPart(seq)
@@ -76,7 +96,7 @@ func parseID(word []byte, autoSeq bool) (id ID, ok bool) {
 // idPart follows C's strtoull, which skips blanks and wraps a negative number around.
 // Redis catches only the negative numbers that are written canonically.
 func idPart(b []byte) (uint64, bool) {
-	if n, ok := ParseInt(b); ok {
+	if n, ok := resp.ParseInt(b); ok {
 		return uint64(n), n >= 0
 	}
 	b = bytes.TrimLeft(b, " \t\n\v\f\r")

@@ -72,7 +72,7 @@ func (m *Matcher) For(db int, key []byte) *Rule {
 	}
 	best := len(m.Set)
 	try := func(at int) {
-		if at < best && m.Set[at].inDB(db) && m.Set[at].Match.Match(key) {
+		if at < best && m.Set[at].governs(db, key) {
 			best = at
 		}
 	}
@@ -89,7 +89,8 @@ func (m *Matcher) For(db int, key []byte) *Rule {
 				for _, at := range t.rules {
 					try(at)
 				}
-				if i++; i == len(key) {
+				i++
+				if i == len(key) {
 					break
 				}
 			}

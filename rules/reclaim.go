@@ -44,14 +44,3 @@ func (r *Reclaim) Exhausted(deliveries int64) bool { return deliveries >= r.MaxD
 func (r *Reclaim) Abandoned(idle time.Duration, pending int64) bool {
 	return r.ConsumerTTL > 0 && idle >= r.ConsumerTTL && pending == 0
 }
-
-// Reclaimable reports whether a read is of the kind that may be given stuck entries.
-func (r *GroupRead) Reclaimable() bool {
-	for _, id := range r.IDs {
-		if !Is(id, ">") {
-			return false
-		}
-	}
-	const forever = 1 << 40 // milliseconds; Redis rejects times not far above
-	return r.Plain && r.Block < forever
-}

@@ -1,6 +1,6 @@
-// Package rules is the retention policy: which streams are governed, what an XADD
-// becomes, which XTRIMs are safe and what may be removed. It does no I/O and reads no
-// clock; what is known of a stream comes in as a [Stream].
+// Package rules is the retention policy: which streams are governed, what an XADD becomes,
+// what may be removed and when a stream is full. It does no I/O and reads no clock; what is
+// known of a stream comes in as a [Stream].
 package rules
 
 import (
@@ -20,9 +20,9 @@ const (
 
 // A Rule is the policy for the streams that it matches. A zero limit or promise is absent.
 type Rule struct {
-	Name  string
-	Match Globs
-	DB    int
+	Name           string
+	Match, Exclude Globs
+	DB             int
 	// Observe makes the rule report its verdicts in place of acting on them.
 	Observe bool
 
@@ -40,9 +40,18 @@ type Rule struct {
 	DropWhenFull bool
 	IgnoreGroups Globs
 
-	AllowTrim, AllowDelete, AllowExpire bool
+	AllowTrim, AllowXDel, AllowDelete, AllowExpire bool
+	ClampTrim                                      bool
 
 	Reclaim *Reclaim // nil: off
+
+	// The rest is not configured, but follows from the record: see InForce.
+
+	Hold Hold `json:"-"`
+	// Unconfirmed means that no limits were ever confirmed for the key, so these only bound a client's own trims.
+	Unconfirmed bool `json:"-"`
+	unbounded   bool // the default max_backlog is not in force yet
+	newest      bool // no other policy has a say
 }
 
 // An Amount measures entries both ways.
@@ -65,52 +74,21 @@ func (r *Rule) Protects(group string) bool {
 // Promises reports whether the rule makes a replay promise.
 func (r *Rule) Promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
 
-func (r *Rule) inDB(db int) bool { return r.DB == AnyDB || r.DB == db }
+func (r *Rule) protectsNothing() bool { return r.DropUnacked && !r.Promises() }
 
-// SameKeys reports whether two rules match the same keys, by the same patterns.
-func (r *Rule) SameKeys(other *Rule) bool {
-	return r.DB == other.DB && r.Match.equal(other.Match)
+// InDB reports whether the rule applies in db, which may be AnyDB.
+func (r *Rule) InDB(db int) bool { return r.DB == AnyDB || r.DB == db || db == AnyDB }
+
+func (r *Rule) governs(db int, key []byte) bool {
+	return r.InDB(db) && r.Match.Match(key) && !r.Exclude.Match(key)
 }
 
-// KeepsNoMore reports whether r's limits let no fewer entries go than other's: whatever was
-// wrong with those, r has not corrected it.
-func (r *Rule) KeepsNoMore(other *Rule) bool {
-	within := func(limit, was int64) bool { return was == 0 || 0 < limit && limit <= was }
-	return within(r.MaxLen, other.MaxLen) && within(int64(r.MaxAge), int64(other.MaxAge)) && within(r.MaxBytes, other.MaxBytes) &&
-		r.MinLen <= other.MinLen && r.MinAge <= other.MinAge && r.Observe == other.Observe &&
-		r.MaxBacklog == other.MaxBacklog && r.DropWhenFull == other.DropWhenFull
-}
-
-// KeepsTheSame reports whether two rules retain the same entries.
-func (r *Rule) KeepsTheSame(other *Rule) bool {
-	return r.KeepsNoMore(other) && other.KeepsNoMore(r) && r.DropUnacked == other.DropUnacked && r.IgnoreGroups.equal(other.IgnoreGroups)
-}
-
-// A Set is the rules of one config, in order.
+// A Set is the rules of one config, in order: a policy.
 type Set []*Rule
 
 // InDB reports whether any rule applies in db.
 func (s Set) InDB(db int) bool {
-	return slices.ContainsFunc(s, func(r *Rule) bool { return r.inDB(db) })
-}
-
-// Strictest returns the rule that does most to guard any of dbs, or nil if none applies
-// there. No databases means all of them.
-func (s Set) Strictest(dbs []int) (strictest *Rule) {
-	rank := func(r *Rule) (n int) {
-		if r.Guards(TakesDB) {
-			if n++; !r.Observe {
-				n++
-			}
-		}
-		return n
-	}
-	for _, r := range s {
-		if (dbs == nil || slices.ContainsFunc(dbs, r.inDB)) && (strictest == nil || rank(r) > rank(strictest)) {
-			strictest = r
-		}
-	}
-	return strictest
+	return slices.ContainsFunc(s, func(r *Rule) bool { return r.InDB(db) })
 }
 
 // Enforces reports whether any rule does more than observe.
@@ -121,9 +99,29 @@ func (s Set) Enforces() bool {
 // Shadowing returns a rule of s that plainly takes every key that pattern matches in db, or nil.
 func (s Set) Shadowing(db int, pattern Glob) *Rule {
 	for _, r := range s {
-		if r.inDB(db) && slices.ContainsFunc(r.Match, func(g Glob) bool { return g.covers(pattern) }) {
+		if (r.DB == AnyDB || r.DB == db) && len(r.Exclude) == 0 && r.Match.Covers(pattern) {
 			return r
 		}
 	}
 	return nil
+}
+
+// Held returns the rules that are held.
+func (s Set) Held() (held Set) {
+	for _, r := range s {
+		if r.Hold.Held() {
+			held = append(held, r)
+		}
+	}
+	return held
+}
+
+// Observing returns the same rules in observe mode.
+func (s Set) Observing() (all Set) {
+	for _, r := range s {
+		observing := *r
+		observing.Observe = true
+		all = append(all, &observing)
+	}
+	return all
 }

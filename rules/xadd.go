@@ -1,130 +1,149 @@
 package rules
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
-// A Permit is what one look-up allows the XADDs that follow it.
-type Permit struct {
-	Unprotected bool  // no entry can be protected, so an XADD may carry a trim
-	Len         int64 // the length found
-	Kept        int64 // the length at which a deferred cut holds the stream, or 0
+// Injects reports whether every XADD carries the rule's MAXLEN. That trim cannot see a group
+// that was made a moment ago, so it is only for a rule that protects nothing.
+func (r *Rule) Injects() bool { return r.MaxLen > 0 && r.protectsNothing() && !r.Unconfirmed }
 
-	Room  Amount // what can be added before the backlog might reach max_backlog
-	Slack Amount // how far past Room concurrent writes may run before they wait
-	Floor *Group // the group that needs the oldest ID, if there is one
-	Full  bool
+// InjectionSuffices reports whether the injected MAXLEN is all that the rule's streams need after writes.
+func (r *Rule) InjectionSuffices() bool {
+	return r.Injects() && !r.Exact && r.MaxAge == 0 && r.MaxBytes == 0 && r.MaxTrim >= nodeEntries
 }
 
-// InDoubt is the permit when nothing is known: writes pass, untrimmed.
-var InDoubt = Permit{Room: Amount{Unlimited, Unlimited}}
-
-// Recounting returns the permit that follows p while a long backlog is being counted:
-// writes go untrimmed, and no faster than the count gets on.
-func (p *Permit) Recounting() Permit {
-	next := Permit{Slack: Amount{leastSlack, Unlimited}, Full: p.Full}
-	if p.Full {
-		next.Floor = p.Floor
-	}
-	return next
-}
-
-// An Injection is the trim that an XADD could carry. This is the hot path, so it is filled
-// in place: copying clauses costs more than deciding them.
-type Injection struct {
-	Trim Trim
-	// Term is for how many writes since the look-up Trim is safe: a trim to N entries cannot
-	// reach what a new group needs until N more have been added. Past it, use Strip.
-	Term int64
-}
-
-// Inject decides an XADD that came with the clause own, and is write number nth since p's look-up.
-func (r *Rule) Inject(own *Trim, p *Permit, nth int64, in *Injection) {
-	t := &in.Trim
-	switch in.Term = 0; {
-	case !p.Unprotected, r.Observe:
-		return
-	case r.holds(own):
-		*t = *own
-	case r.MaxLen > 0:
-		*t = Trim{By: ByLen, Approx: !r.Exact, Len: max(r.MaxLen, p.Kept), Refs: own.Refs}
-	default:
-		return
-	}
-	if t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
-		// ACKED would rescan a backlog on every write, and both replicate wrongly with
-		// "MINID ~". A server that knows neither rejects KEEPREF in the same words.
-		t.Refs = KeepRef
-	}
-	if t.Approx && (t.HasLimit || r.MaxTrim < defaultLimit) {
-		if t.HasLimit = true; t.Limit == 0 || t.Limit > r.MaxTrim {
-			t.Limit = r.MaxTrim
+// Rewrite replaces an XADD's own clause with the one to send, which a server rejects if it
+// would reject the client's. LIMIT is always given, since its default grows with the server's nodes.
+func (r *Rule) Rewrite(t *Trim) {
+	*t = Trim{Refs: t.Refs}
+	if r.Injects() {
+		t.By, t.Approx, t.Len, t.HasLimit, t.Limit = ByLen, true, r.MaxLen, true, r.MaxTrim
+		if t.Refs == Acked { // it would rescan a backlog on every write
+			t.Refs = KeepRef
 		}
 	}
+}
+
+// Honours reports whether a client's own clause counts beside the rule's limits, so that the
+// guarded trim must apply it.
+func (r *Rule) Honours(own *Trim, now time.Time) bool {
+	tighter := own.By == ByID || r.MaxLen == 0 || own.Len < r.MaxLen
+	return own.By != NoTrim && (r.Unconfirmed || r.AllowTrim && tighter) && own.impossible(now) == ""
+}
+
+// A Room is what the last trim left of a stream, and what that allows the XADDs that follow.
+type Room struct {
+	Known bool
+	Left  Amount
+	Free  Amount // what can be added before the backlog might reach max_backlog
+	Slack Amount // how far past that concurrent writes may run before they wait
+	Turn  Amount // how much may be added without a look at what other proxies have added
+	// Refuses means that writes are refused at max_backlog, and Full that they are now.
+	Refuses, Full bool
+	// What keeps a backlog: a group, with the entry that it needs, or entries that cannot be dated.
+	group   *Group
+	undated string
+}
+
+// InDoubt is the room after a look-up that failed: writes pass.
+var InDoubt = Room{Free: boundless, Turn: boundless}
+
+var boundless = Amount{Unlimited, Unlimited}
+
+// Unseen returns the room of a stream that is not known to be near max_backlog.
+func (r *Rule) Unseen() Room {
+	v := view{Rule: r, Stream: &Stream{}}
+	room := v.room(0)
+	room.Known = false
+	return room
+}
+
+// An Admission is what becomes of writes.
+type Admission uint8
+
+// The admissions.
+const (
+	Admit Admission = iota
+	LookFirst
+	RefuseAsFull
+)
+
+// mostLooks is how many look-ups one write waits for.
+const mostLooks = 3
+
+// Admission decides writes that follow others since the look-up. alone says that those have
+// all run, and looks is how many look-ups these have waited for.
+func (r *Room) Admission(since, writes Amount, alone bool, looks int) Admission {
+	total, most := since.Plus(writes), r.Free.Plus(r.Slack)
 	switch {
-	case !t.Approx && t.By == ByLen && p.Len-t.Len >= r.MaxTrim, !t.Approx && t.By == ByID && p.Len+nth > r.MaxTrim:
-		// An exact trim takes no LIMIT, and this one might remove more than max_trim.
-	case r.DropUnacked:
-		in.Term = Unlimited
-	case t.By == ByID:
-		in.Term = 1
-	default:
-		in.Term = min(t.Len, Unlimited-1)
+	case r.Full:
+		return RefuseAsFull
+	case looks == 0 && total.exceeds(r.Turn):
+		return LookFirst
+	case looks == 0 && alone && r.Refuses && (total.Entries > r.Free.Entries || total.Bytes > r.Free.Bytes):
+		return LookFirst // a lone producer can be stopped exactly at the limit
+	case !total.exceeds(most):
+		return Admit
+	case looks > 0 && writes.exceeds(most) && r.Refuses && (r.group != nil || r.undated != ""):
+		return RefuseAsFull // a transaction, whose writes no look-up will see before they all run
+	case looks < mostLooks && !writes.exceeds(most) || looks == 0:
+		return LookFirst
 	}
+	return Admit
 }
 
-// Strip makes t the clause that trims nothing, and that a server rejects if it would reject own.
-func (t *Trim) Strip(own *Trim) { *t = Trim{Refs: own.Refs} }
+func (a Amount) exceeds(most Amount) bool {
+	return a.Entries > most.Entries || a.Bytes > most.Bytes && a.Entries > leastSlack
+}
 
-// Vet strips an XADD's own clause if no client can mean its threshold.
-func (t *Trim) Vet(now time.Time) {
-	if t.By == ByID && impossible(t.ID, now) != "" {
-		t.Strip(t)
+// An Urgency is how soon a stream needs its guarded trim.
+type Urgency uint8
+
+// The urgencies.
+const (
+	NotDue Urgency = iota
+	Later          // within a second
+	Soon
+	Now // a client is waiting
+)
+
+// Urgency says when the trim must follow the writes since the last one.
+func (r *Rule) Urgency(room *Room, since Amount) Urgency {
+	twice := since.Plus(since)
+	switch {
+	case twice.exceeds(room.Turn) || twice.exceeds(room.Free.Plus(room.Slack)):
+		return Soon // so that writes need not wait for it
+	case r.PastCap(room, since) && (r.MaxLen == 0 || room.Left.Entries-r.MaxLen < nodeEntries) && !r.overBytes(room.Left.Bytes):
+		return Soon // unless the last trim was held back, as the next is likely to be
+	case !room.Known || r.MaxAge > 0 || since.Entries >= nodeEntries || r.PastCap(room, since):
+		return Later
+	case r.MaxLen > 0 && room.Left.Entries+since.Entries > r.MaxLen+r.over():
+		return Later // the rule removes nothing, but the backlog grows
 	}
+	return NotDue
 }
 
-// Replaces reports whether the rule sets an XADD's own clause aside.
-func (r *Rule) Replaces(own *Trim) bool { return own.By != NoTrim && !r.holds(own) }
-
-// Unmet reports whether an XADD's own clause holds, though the XADD went without it.
-func (r *Rule) Unmet(own, sent *Trim) bool { return r.holds(own) && sent.By == NoTrim && !r.Observe }
-
-// holds reports whether an XADD's own clause counts beside the rule's limits.
-func (r *Rule) holds(own *Trim) bool {
-	return r.AllowTrim && (own.By == ByID || own.By == ByLen && (r.MaxLen == 0 || own.Len < r.MaxLen))
-}
-
-// Settled reports whether a stream is sure to be within its limits after the nth write
-// since p's look-up, which carried the clause sent.
-func (r *Rule) Settled(sent *Trim, p *Permit, nth int64) bool {
-	if r.Observe || r.MaxAge > 0 || r.MaxBytes > 0 {
-		return r.Observe
+// PastCap reports whether writes have taken a stream a node past max_len or max_bytes, so that a trim is due.
+func (r *Rule) PastCap(room *Room, since Amount) bool {
+	if since.Entries == 0 || r.Observe || r.Unconfirmed {
+		return false
 	}
-	return p.Len+nth <= r.MaxLen || sent.By == ByLen && !sent.HasLimit && p.Len <= sent.Len+nodeEntries
+	over := room.Left.Entries + since.Entries - r.MaxLen
+	return r.MaxLen > 0 && (over > r.over() || over*(since.Bytes/since.Entries) >= nodeBytes) || r.overBytes(room.Left.Bytes+since.Bytes)
 }
 
-// Beyond reports whether since, the writes since the look-up, use up the room and the slack.
-func (p *Permit) Beyond(since Amount) bool {
-	most := p.Room.Plus(p.Slack)
-	return since.Entries > most.Entries || since.Bytes > most.Bytes && since.Entries > leastSlack
+// overBytes allows a large stream more than a node, since measuring it takes Redis a while.
+func (r *Rule) overBytes(size int64) bool {
+	return r.MaxBytes > 0 && size-r.MaxBytes >= max(nodeBytes, r.MaxBytes/256)
 }
 
-// Due reports whether since, the writes since the look-up, are as many as one proxy may
-// overshoot by. Other proxies may have filled the room that it found.
-func (p *Permit) Due(since Amount) bool {
-	turn := Permit{Room: p.Slack, Slack: p.Slack}
-	return p.Floor != nil && p.Room.Entries < Unlimited && turn.Beyond(since)
-}
-
-// Fills reports whether since, the writes since the look-up, might fill the stream.
-func (p *Permit) Fills(since Amount) bool {
-	return since.Entries > p.Room.Entries || since.Bytes > p.Room.Bytes
-}
-
-// RefuseFull words the refusal of an XADD to a stream that floor has filled.
-func (r *Rule) RefuseFull(db int, key string, floor *Group) string {
-	return fmt.Sprintf("STREAMFULL rule %s: the backlog is at max_backlog, and group %s still needs entries from %s on; "+
-		"let it catch up, or free the stream with: %s",
-		Quote(r.Name), Quote(floor.Name), floor.Needs, operate("release", db, key, floor.Name))
+// A Use is what a command or a transaction does to one governed stream, as far as the proxy's
+// other clients are concerned.
+type Use struct {
+	Name
+	Rule    *Rule
+	Writes  Amount
+	Own     *ClientTrim // for the guarded trim, if Redis accepts the commands
+	Changes bool        // it may change what is protected
+	// While a removal is judged and sent, it holds other clients' changes and writes back.
+	PausesChanges, PausesWrites bool
 }

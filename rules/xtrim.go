@@ -1,142 +1,132 @@
 package rules
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 const (
-	// defaultLimit is the most that Redis removes for a "~" without LIMIT.
+	// defaultLimit is the most that Redis removes for a "~" without LIMIT, with nodes of the usual size.
 	defaultLimit = 10_000
 	// futureGrace lets a client whose clock is a little fast trim up to its "now".
 	futureGrace = time.Second
 )
 
-// A Verdict on a client's XTRIM is one of three things.
-type Verdict struct {
-	LookUp  bool   // ask again with the stream
-	Refusal string // the error for the client
-	Trim    Trim   // the clause to send
+// most returns how many entries t removes at most.
+func (t Trim) most() int64 {
+	switch {
+	case t.Approx && !t.HasLimit:
+		return defaultLimit
+	case t.Limit > 0:
+		return min(t.Limit, Unlimited)
+	}
+	return Unlimited
 }
 
-// Refuse words a refusal: the rule, what stood in the way, and what would be accepted.
-func (r *Rule) Refuse(format string, args ...any) string {
-	return "RETENTION rule " + Quote(r.Name) + ": " + fmt.Sprintf(format, args...)
+// permits reports whether t contradicts no limit, whatever the stream holds.
+func (r *Rule) permits(t Trim) bool {
+	return r.AllowTrim || t.By == ByLen && r.MaxLen > 0 && t.Len >= r.MaxLen
 }
 
-// JudgeTrim decides a client's XTRIM. s is nil until the stream has been looked up.
-func (r *Rule) JudgeTrim(t Trim, s *Stream) Verdict {
+// PassesTrim reports whether a client's XTRIM is harmless whenever it runs, and if so gives it
+// the LIMIT that it must be sent with.
+func (r *Rule) PassesTrim(t *Trim) bool {
+	harmless := r.protectsNothing() && r.permits(*t) && t.By == ByLen && t.most() <= r.MaxTrim
+	if harmless {
+		t.HasLimit, t.Limit = true, t.most()
+	}
+	return harmless
+}
+
+// JudgeTrim decides a client's XTRIM. One that contradicts the rule's limits is refused, or
+// clamped. Any other becomes a guarded trim, which goes as far as is safe.
+func (s *Stream) JudgeTrim(t Trim) (GuardedTrim, Refusal) {
+	r := s.Rule
+	if refusal := r.judgeClause(t); refusal.Refused() && !r.ClampTrim {
+		return GuardedTrim{}, refusal
+	}
+	facts := r.exemptions() | when(t.By == ByID, Clock) | when(!r.permits(t), r.limits())
+	s.CountUpTo = r.MaxTrim + 1
+	v, ok := s.view(facts)
+	if !ok {
+		return GuardedTrim{}, Refusal{}
+	}
+	if why := t.impossible(s.Now); why != "" {
+		return GuardedTrim{}, r.refuse(ReasonTrim, "MINID %s %s; use a past time in Unix milliseconds (now is %d)", t.ID, why, s.Now.UnixMilli())
+	}
+	if !r.ClampTrim {
+		if refusal := v.judgeEffect(&t); refusal.Refused() {
+			return GuardedTrim{}, refusal
+		}
+	}
+	trim := v.guardedTrim(v.clientCuts(t))
+	trim.Most = min(trim.Most, t.most())
+	trim.DelRef = t.Refs == DelRef && (r.DropUnacked || len(r.IgnoreGroups) > 0)
+	if t.Refs == Acked {
+		trim.Protects, trim.Ignored = true, nil
+	}
+	return trim, Refusal{}
+}
+
+func (r *Rule) judgeClause(t Trim) Refusal {
 	switch {
 	case t.HasLimit && t.Limit == 0:
-		return Verdict{Refusal: r.Refuse("LIMIT 0 means no limit; use a LIMIT of at most max_trim, %d", r.MaxTrim)}
+		return r.refuse(ReasonTrim, "LIMIT 0 means no limit; use a LIMIT of at most max_trim, %d", r.MaxTrim)
 	case t.Limit > r.MaxTrim:
-		return Verdict{Refusal: r.Refuse("LIMIT %d is above max_trim; use a LIMIT of at most %d", t.Limit, r.MaxTrim)}
+		return r.refuse(ReasonTrim, "LIMIT %d is above max_trim; use a LIMIT of at most %d", t.Limit, r.MaxTrim)
 	case t.By == ByLen && t.Len < r.MaxLen && !r.AllowTrim:
-		return Verdict{Refusal: r.Refuse("MAXLEN %d is under max_len; use MAXLEN %d or more", t.Len, r.MaxLen)}
-	case s == nil:
-		return Verdict{LookUp: true}
+		return r.refuse(ReasonTrim, "MAXLEN %d is under max_len; use MAXLEN %d or more", t.Len, r.MaxLen)
 	}
-	if t.By == ByID {
-		if why := impossible(t.ID, s.Now); why != "" {
-			return Verdict{Refusal: r.Refuse("MINID %s %s; use a past time in Unix milliseconds (now is %d)", t.ID, why, s.Now.UnixMilli())}
-		}
-		if r.MaxAge > 0 && !r.AllowTrim {
-			cutoff := s.Now.Add(-r.MaxAge)
-			if grace := min(r.MaxAge/100, time.Minute); idAt(cutoff.Add(grace)).Before(t.ID) {
-				return Verdict{Refusal: r.Refuse("MINID %s is newer than max_age; use MINID %s or older", t.ID, idAt(cutoff))}
-			}
-			t.ID = older(t.ID, idAt(cutoff))
-		}
-	}
-	v := r.view(s)
-	return v.judgeEffect(t)
+	return Refusal{}
 }
 
-// impossible says why no client can mean id as a MINID, or returns "".
-func impossible(id ID, now time.Time) string {
+// impossible says why no client can mean t's threshold, or returns "".
+func (t *Trim) impossible(now time.Time) string {
 	switch {
-	case idAt(now.Add(futureGrace)).Before(id):
+	case t.By != ByID:
+	case idAt(now.Add(futureGrace)).Before(t.ID):
 		return "is in the future"
-	case 1e9 <= id.Ms && id.Ms < 1e10:
+	case 1e9 <= t.ID.Ms && t.ID.Ms < 1e10:
 		return "looks like Unix seconds"
 	}
 	return ""
 }
 
-func (v *view) judgeEffect(t Trim) Verdict {
-	before, most := End, min(v.Len, v.MaxTrim+1)
-	if t.By == ByID {
-		before = t.ID
-	} else {
-		most = min(most, v.Len-t.Len)
-	}
-	if t.Approx {
-		if !t.HasLimit {
-			t.Limit = defaultLimit
+// judgeEffect refuses t for what it would remove. A "~" is judged as if it removed all that it may.
+func (v *view) judgeEffect(t *Trim) Refusal {
+	if t.By == ByID && v.MaxAge > 0 && !v.AllowTrim {
+		cutoff := v.Now.Add(-v.MaxAge)
+		if skew := min(v.MaxAge/100, time.Minute); idAt(cutoff.Add(skew)).Before(t.ID) {
+			return v.refuse(ReasonTrim, "MINID %s is newer than max_age; use MINID %s or older", t.ID, idAt(cutoff))
 		}
-		most = min(most, t.Limit)
-		t.Limit, t.HasLimit = min(t.Limit, v.MaxTrim), true
+		t.ID = earlier(t.ID, idAt(cutoff))
+	}
+	harmless := v.permits(*t) || t.By == ByID && !v.expired.Before(t.ID)
+	if harmless && t.most() <= v.MaxTrim || !v.Has(Length) {
+		return Refusal{}
+	}
+	asked := max(0, min(v.Len-t.Len, t.most()))
+	if harmless && asked <= v.MaxTrim {
+		return Refusal{}
+	}
+	all, ok := v.view(v.protection())
+	if !ok {
+		return Refusal{}
+	}
+	n := Count{asked, asked}
+	if t.By == ByID {
+		n = v.before(t.ID, n)
 	}
 	if t.Refs == Acked {
-		// The client asks to spare what groups need, so that is no reason to refuse.
-		before = older(before, v.floor.Needs)
+		n = v.before(all.floorID(), n)
 	}
-
-	if v.harmless(t) {
-		if most > v.MaxTrim && v.count(before, most) > v.MaxTrim {
-			return Verdict{Refusal: v.tooMany()}
-		}
-		return Verdict{Trim: t}
-	}
-
-	// Sent as the MINID just past its last entry, it removes the same whatever is appended.
-	t.By, t.ID, t.Len = ByID, ID{}, 0
-	if n, last := v.Walk(before, most); n > 0 {
-		if refusal := v.obstacle(n, last); refusal != "" {
-			return Verdict{Refusal: refusal}
-		}
-		t.ID = last.Next()
-	}
-	if t.Refs == Acked || t.Refs == DelRef {
-		// These are exact anyway, and with "MINID ~" Redis 8.8 replicates them wrongly.
-		t.Approx, t.HasLimit, t.Limit = false, false, 0
-	}
-	return Verdict{Trim: t}
-}
-
-// harmless reports whether t cannot reach a retained entry, whatever the stream holds.
-func (v *view) harmless(t Trim) bool {
-	if v.pinned || v.Promises() || t.Refs == Acked || t.Refs == DelRef && t.By == ByID {
-		return false
-	}
-	if t.By == ByLen {
-		return v.AllowTrim || v.MaxLen > 0
-	}
-	return v.AllowTrim || !v.expired.Before(t.ID)
-}
-
-// obstacle words the refusal to remove the n oldest entries, which end at last, or returns "".
-func (v *view) obstacle(n int64, last ID) string {
-	inside := !v.AllowTrim && v.Len-n < v.fits() && !last.Before(v.expired)
+	inside := !harmless && n.Least > 0 && v.Len-n.Least < v.fits() && n.Least > v.before(v.expired, n).Most
 	switch {
-	case v.pinned && !last.Before(v.floor.Needs):
-		return v.Refuse("XTRIM would remove entries that %s; trim no further than MINID %s", unfinishedBy(&v.floor), v.pin().Needs)
-	case v.Len-n < v.MinLen:
-		return v.Refuse("XTRIM would leave %d entries, fewer than min_len promises; leave at least %d", v.Len-n, v.MinLen)
-	case v.doubt != "" && (inside || v.MinAge > 0):
-		return v.Refuse("%s; XTRIM may remove only what is certain to be past a limit", v.doubt)
-	case v.MinAge > 0 && !last.Before(v.promised):
-		return v.Refuse("XTRIM would remove entries that min_age promises; trim no further than MINID %s", v.promised)
+	case inside && v.doubt != "":
+		return v.refuse(ReasonTrim, "%s; XTRIM may remove only what is certain to be past a limit", v.doubt)
 	case inside && v.fits() < Unlimited:
-		return v.Refuse("XTRIM would remove entries that are inside the limits; leave at least %d", v.fits())
+		return v.refuse(ReasonTrim, "XTRIM would remove entries that are inside the limits; leave at least %d", v.fits())
 	case inside:
-		return v.Refuse("XTRIM would remove entries newer than max_age; trim no further than MINID %s", v.expired)
-	case n > v.MaxTrim:
-		return v.tooMany()
+		return v.refuse(ReasonTrim, "XTRIM would remove entries newer than max_age; trim no further than MINID %s", idAt(v.Now.Add(-v.MaxAge)))
+	case min(n.Least, v.Len-v.MinLen) > v.MaxTrim && v.before(earlier(all.floorID(), all.promised), n).Least > v.MaxTrim:
+		return v.refuse(ReasonTrim, "XTRIM would remove more than max_trim, %d entries, at once; trim in steps, with ~ and LIMIT %[1]d", v.MaxTrim)
 	}
-	return ""
-}
-
-func (v *view) tooMany() string {
-	return v.Refuse("XTRIM would remove more than max_trim, %d entries, at once; trim in steps, with ~ and LIMIT %[1]d", v.MaxTrim)
+	return Refusal{}
 }

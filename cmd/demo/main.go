@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -27,6 +28,12 @@ name        = "orders"
 match       = "orders:*"
 max_len     = 1000
 max_backlog = 5000
+
+[[rule]]
+name    = "logs"
+match   = "logs:*"
+max_len = 1000
+unacked = "drop"
 `
 
 func main() {
@@ -66,7 +73,8 @@ func run(binary string) error {
 	defer proxy.Kill()
 
 	fmt.Printf("Redis is on %s, and streamguard on %s with this config:\n\n%s", server.Addr, proxy.Addr, rule)
-	d := demo{client: redis.NewClient(&redis.Options{Addr: proxy.Addr})}
+	d := demo{client: redis.NewClient(&redis.Options{Addr: proxy.Addr}), direct: redis.NewClient(&redis.Options{Addr: server.Addr})}
+	defer d.direct.Close()
 	defer d.client.Close()
 	d.show()
 	d.live("http://127.0.0.1:" + adminPort + "/")
@@ -74,15 +82,22 @@ func run(binary string) error {
 }
 
 type demo struct {
-	client *redis.Client
-	err    error
+	client, direct *redis.Client
+	err            error
 }
 
 func (d *demo) show() {
+	fmt.Println("\nA capped log gets the rule's MAXLEN on every XADD:")
+	d.trace("XADD logs:app MAXLEN 10 * item 42")
+
 	fmt.Println("\nThree producers with different habits add 5,000 entries each, and get one cap:")
+	d.produce("logs:uncapped", "", 5000)
+	d.produce("logs:generous", "MAXLEN ~ 1000000 ", 5000)
+	d.produce("logs:stingy", "MAXLEN 10 ", 5000)
+
+	fmt.Println("\nWhere groups are protected, the clause comes off, and a guarded trim applies the cap:")
+	d.trace("XADD orders:uncapped MAXLEN 10 * item 42")
 	d.produce("orders:uncapped", "", 5000)
-	d.produce("orders:generous", "MAXLEN ~ 1000000 ", 5000)
-	d.produce("orders:stingy", "MAXLEN 10 ", 5000)
 
 	fmt.Println("\nA wipe is refused:")
 	d.refused("XTRIM orders:uncapped MAXLEN 0")
@@ -140,13 +155,27 @@ func (d *demo) produce(key, clause string, n int) {
 	for i := 0; i < n && d.err == nil; i++ {
 		d.do(command)
 	}
-	time.Sleep(300 * time.Millisecond) // for the trim that follows writes
 	fmt.Printf("  %4d × %-52s length %v\n", n, command, d.do("XLEN "+key).Val())
+}
+
+// trace shows what Redis received for an XADD, from its slow log.
+func (d *demo) trace(command string) {
+	ctx := context.Background()
+	d.err = errors.Join(d.err, d.direct.ConfigSet(ctx, "slowlog-log-slower-than", "0").Err())
+	d.do(command)
+	logged, err := d.direct.SlowLogGet(ctx, 100).Result()
+	at := slices.IndexFunc(logged, func(entry redis.SlowLog) bool { return entry.Args[0] == "XADD" })
+	if at < 0 {
+		d.err = errors.Join(d.err, err, errors.New("Redis received no XADD"))
+		return
+	}
+	fmt.Printf("  sent:           %s\n  Redis received: %s\n", command, strings.Join(logged[at].Args, " "))
 }
 
 func (d *demo) refused(command string) {
 	err := d.send(command).Err()
-	if fmt.Printf("  %s\n  (error) %v\n", command, err); !redis.HasErrorPrefix(err, "RETENTION") {
+	fmt.Printf("  %s\n  (error) %v\n", command, err)
+	if !redis.HasErrorPrefix(err, "RETENTION") {
 		d.err = errors.Join(d.err, fmt.Errorf("%s was not refused", command))
 	}
 }

@@ -10,20 +10,21 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
-	"streamguard/internal/monitor"
+	"streamguard/internal/inspect"
 	"streamguard/internal/reclaim"
-	"streamguard/internal/streams"
+	"streamguard/internal/record"
 	"streamguard/internal/sweep"
+	"streamguard/internal/trim"
 	"streamguard/internal/upstream"
-	"streamguard/proxy"
 )
 
 // An app is what every verb that talks to Redis needs.
 type app struct {
 	config    *config.Config
-	redis     *streams.Redis
+	redis     *inspect.Redis
 	audit     *audit.Log
-	keeper    *streams.Keeper
+	record    *record.Record
+	trimmer   *trim.Trimmer
 	reclaimer *reclaim.Reclaimer
 }
 
@@ -34,17 +35,14 @@ func withApp(c *config.Config, log *audit.Log, do func(*app) error) error {
 		return err
 	}
 	defer u.Close()
-	a := &app{config: c, redis: &streams.Redis{Upstream: u}, audit: log}
-	a.keeper, a.reclaimer = streams.NewKeeper(a.redis, a.audit, c.Rules), reclaim.New(a.redis, a.audit)
+	a := &app{config: c, redis: &inspect.Redis{Upstream: u}, audit: log}
+	a.record = record.New(a.redis, a.audit, c.Rules)
+	a.trimmer, a.reclaimer = trim.New(a.redis, a.audit, a.record.Rules), reclaim.New(a.redis, a.audit)
 	return do(a)
 }
 
 func (a *app) sweeper() *sweep.Sweeper {
-	return &sweep.Sweeper{Redis: a.redis, Keeper: a.keeper, Reclaimer: a.reclaimer}
-}
-
-func (a *app) parts(m *monitor.Monitor) proxy.Parts {
-	return proxy.Parts{Redis: a.redis, Keeper: a.keeper, Reclaimer: a.reclaimer, Audit: a.audit, Monitor: m}
+	return &sweep.Sweeper{Redis: a.redis, Record: a.record, Trimmer: a.trimmer, Reclaimer: a.reclaimer}
 }
 
 // with loads the config and calls do.
@@ -79,14 +77,14 @@ func (f *Flags) reading(ctx context.Context, do func(a *app, unreachable error) 
 		return err
 	}
 	return withApp(c, audit.Open(os.DevNull), func(a *app) error {
-		a.redis.Mode = streams.ReadOnly
+		a.redis.Mode = inspect.ReadOnly
 		switch err := a.redis.Ping(ctx); {
 		case err == nil || redis.IsPermissionError(err) && a.redis.Layout().Known:
 			return do(a, nil)
 		case errors.Is(err, upstream.ErrSettings):
 			return err
 		default:
-			a.redis.Mode = streams.Offline
+			a.redis.Mode = inspect.Offline
 			return do(a, err)
 		}
 	})

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
+	"streamguard/internal/command"
 	"streamguard/internal/config"
-	"streamguard/internal/monitor"
+	"streamguard/internal/guard"
 	"streamguard/internal/plan"
-	"streamguard/proxy"
+	"streamguard/internal/resp"
 	"streamguard/rules"
 )
 
@@ -42,12 +43,15 @@ type explanation struct {
 }
 
 func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
-	if words := strings.Fields(c.Words[0]); len(c.Words) == 1 && len(words) > 1 && proxy.IsCommand(words[0]) {
+	if words := strings.Fields(c.Words[0]); len(c.Words) == 1 && len(words) > 1 && isCommand(words[0]) {
 		c.Words = words // a whole command in quotes
 	}
 	return flags.reading(ctx, func(a *app, unreachable error) error {
 		if exists, err := a.redis.HasDB(ctx, int(c.DB)); !exists {
 			return cmp.Or(err, fmt.Errorf("there is no database %d", c.DB))
+		}
+		if err := a.record.Judge(ctx); err != nil {
+			return err
 		}
 		var result explanation
 		var text strings.Builder
@@ -63,8 +67,12 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 		} else {
 			result.Rule, result.Observed = rule.Name, rule.Observe
 			fmt.Fprintf(&text, "Rule %s applies: %s.\n", rules.Quote(rule.Name), config.Describe(rule))
+			if rule.Hold.Held() {
+				fmt.Fprintln(&text, "The", rule.HoldNotice())
+			}
 		}
-		if text.WriteString(outcome); unreachable != nil {
+		text.WriteString(outcome)
+		if unreachable != nil {
 			result.Offline = unreachable.Error()
 			fmt.Fprintf(&text, "\nThis takes the stream to be empty and without groups: %v", unreachable)
 		}
@@ -72,63 +80,91 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 	})
 }
 
+func isCommand(name string) bool { return command.Named([]byte(name)).Name != "" }
+
 func noRule(words []string) string {
 	switch name := strings.ToUpper(words[0]); {
-	case len(words) == 1 || rules.Risks()[name].Least > 0:
+	case len(words) == 1 || command.Named([]byte(name)).Least > 0:
 		return "No rule applies.\n"
 	case strings.HasPrefix(name, "EVAL") || strings.HasPrefix(name, "FCALL"):
 		return "Scripts are not inspected: only an ACL bounds what they remove.\n"
-	case !proxy.IsCommand(name):
+	case !isCommand(name):
 		return "streamguard does not know this command, so no rule is consulted.\n"
 	}
 	return "This command removes no entries, so no rule is consulted.\n"
 }
 
 func (c *explainCommand) key(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
-	rule, l := a.keeper.Rules().For(int(c.DB), []byte(c.Words[0])), a.redis.Survey(ctx, int(c.DB), c.Words[0])[0]
-	if l.Err == nil && !l.Exists {
+	rule := a.record.For(int(c.DB), []byte(c.Words[0]))
+	result.Stream = plan.Describe(ctx, a.redis, a.record.Rules(), int(c.DB), c.Words[0])[0]
+	if result.Stream == nil {
 		return rule, fmt.Sprintf("There is no such stream in database %d now.", c.DB)
 	}
-	result.Stream = plan.Describe(l, rule)
 	var text strings.Builder
 	text.WriteString("\n")
 	plan.PrintTable(&text, result.Stream)
 	return rule, text.String() + result.Stream.Trouble()
 }
 
-func (c *explainCommand) command(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
-	ctx, stop := context.WithCancel(ctx)
-	var keeping sync.WaitGroup
-	keeping.Go(func() { a.keeper.Run(ctx) })
-	e := proxy.NewServer(a.config, a.parts(monitor.New(a.redis.Connected))).Explain(int(c.DB), c.Words)
-	defer keeping.Wait()
-	defer stop()
+// judge returns the rule that a command comes under, and the verdict that a proxy would reach.
+func (c *explainCommand) judge(ctx context.Context, a *app, r *resp.Request) (*rules.Rule, guard.Verdict) {
+	spec, db := command.Named(r.Args[0]), int(c.DB)
+	if found := guard.Open(a.record.Rules(), spec, r.Args, db, time.Now()); found != nil {
+		return found.Rule, a.redis.Judge(ctx, a.redis.Entry(), found)
+	}
+	if spec.Kind != command.XAdd && spec.Kind != command.XTrim || len(r.Args) < spec.Least {
+		return nil, guard.Verdict{}
+	}
+	switch rule := a.record.For(db, r.Args[1]); {
+	case rule == nil:
+		return nil, guard.Verdict{}
+	case spec.Kind == command.XTrim:
+		return rule, a.redis.Judge(ctx, nil, guard.OpenTrim(r, db, rule))
+	default:
+		return rule, a.redis.Judge(ctx, nil, guard.OpenWrite(r, db, rule, time.Now()))
+	}
+}
 
-	result.Refusal = e.Refusal
+func (c *explainCommand) command(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
+	rule, v := c.judge(ctx, a, resp.Parse(resp.Command(c.Words...)))
+	words := c.Words
+	if v.Refusal != nil {
+		result.Refusal = v.Refusal.Message()
+	}
+	if v.Action == guard.Refuse {
+		return v.Refusal.Rule, "Refused: " + result.Refusal
+	}
+	if v.Action == guard.Rewrite {
+		words = nil
+		for _, word := range resp.Parse(v.Send).Args {
+			words = append(words, string(word))
+		}
+	}
 	var sent []string
-	for _, word := range e.Sent {
-		if result.Sent = append(result.Sent, rules.EscapeWhole(word)); strings.Trim(word, "*~=>$+") != "" || word == "" {
+	for _, word := range words {
+		result.Sent = append(result.Sent, rules.EscapeWhole(word))
+		if strings.Trim(word, "*~=>$+") != "" || word == "" {
 			word = rules.Quote(word)
 		}
 		sent = append(sent, word)
 	}
 	switch {
-	case e.Refusal != "" && e.Sent == nil:
-		return e.Rule, "Refused: " + e.Refusal
-	case e.Refusal != "":
-		return e.Rule, "Passes unchanged, since the rule only observes. Enforced, it would be refused: " + e.Refusal
-	case slices.Equal(e.Sent, c.Words):
-		return e.Rule, "Passes unchanged." + c.afterwards(ctx, a, e.Rule)
+	case v.Refusal != nil:
+		return rule, "Passes unchanged, since the rule only observes. Enforced, it would be refused: " + result.Refusal
+	case v.Action == guard.Trim:
+		return rule, "Runs as the guarded trim, which goes as far as asked, short of protected entries."
+	case slices.Equal(words, c.Words):
+		return rule, "Passes unchanged." + c.afterwards(ctx, a, rule)
 	}
-	return e.Rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(ctx, a, e.Rule)
+	return rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(ctx, a, rule)
 }
 
 func (c *explainCommand) afterwards(ctx context.Context, a *app, rule *rules.Rule) string {
-	if rule == nil || rule.Observe || !strings.EqualFold(c.Words[0], "XADD") {
+	if rule == nil || rule.Observe || rule.Unconfirmed || rule.InjectionSuffices() || !strings.EqualFold(c.Words[0], "XADD") {
 		return ""
 	}
-	if trouble := plan.Describe(a.redis.Survey(ctx, int(c.DB), c.Words[1])[0], rule).Trouble(); trouble != "" {
-		return "\nThe stream: " + trouble
+	if s := plan.Describe(ctx, a.redis, a.record.Rules(), int(c.DB), c.Words[1])[0]; s != nil && s.Trouble() != "" {
+		return "\nThe stream: " + s.Trouble()
 	}
-	return "\nWhatever it leaves past the limits is trimmed within a second, short of protected entries."
+	return "\nThe guarded trim then takes whatever is past the limits, short of protected entries."
 }

@@ -25,6 +25,7 @@ type cli struct {
 	Explain explainCommand `cmd:"" help:"Show the rule for a key, or what a command becomes or why it is refused."`
 	Plan    planCommand    `cmd:"" help:"Show what the rules would do to every stream, and change nothing."`
 	Sweep   sweepCommand   `cmd:"" help:"Hold every governed stream to its rule, once, with no proxy."`
+	Confirm confirmCommand `cmd:"" help:"Let a rule that is held apply, on every proxy."`
 	Release releaseCommand `cmd:"" help:"Free a pinned stream: a group skips and acknowledges its backlog, and lives on."`
 	Purge   purgeCommand   `cmd:"" help:"Remove entries on purpose, protected or not, with their pending IDs."`
 	Dead    deadCommand    `cmd:"" help:"Show or replay dead letters."`

@@ -8,7 +8,8 @@ import (
 	"os/user"
 
 	"streamguard/internal/audit"
-	"streamguard/internal/streams"
+	"streamguard/internal/command"
+	"streamguard/internal/trim"
 	"streamguard/rules"
 )
 
@@ -30,8 +31,9 @@ type entryID struct{ rules.ID }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (id *entryID) UnmarshalText(text []byte) error {
-	var ok bool
-	if id.ID, ok = rules.ParseID(text); !ok {
+	parsed, ok := rules.ParseID(text)
+	id.ID = parsed
+	if !ok {
 		return fmt.Errorf("%q is not an entry's ID, such as 1700000000000-0", text)
 	}
 	return nil
@@ -41,22 +43,27 @@ type database int
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *database) UnmarshalText(text []byte) error {
-	n, ok := rules.ParseDB(text)
-	if *d = database(n); !ok {
+	n, ok := command.ParseDB(text)
+	*d = database(n)
+	if !ok {
 		return fmt.Errorf("%q is not a database's number", text)
 	}
 	return nil
 }
 
 // open returns the stream, and its rule if it has one.
-func (o *operation) open(ctx context.Context, a *app) (*streams.Target, *rules.Rule, error) {
+func (o *operation) open(ctx context.Context, a *app) (*trim.Target, *rules.Rule, error) {
 	if o.Yes {
 		if err := a.audit.Writable(); err != nil {
 			return nil, nil, err
 		}
 	}
-	target, err := a.redis.Target(ctx, int(o.DB), o.Key)
-	return target, a.keeper.Rules().For(int(o.DB), []byte(o.Key)), err
+	if err := a.record.Refresh(ctx); err != nil && a.record.Trouble() == nil {
+		return nil, nil, err
+	}
+	rule := a.record.For(int(o.DB), []byte(o.Key))
+	target, err := a.trimmer.Target(ctx, rules.Name{DB: int(o.DB), Key: o.Key}, rule)
+	return target, rule, err
 }
 
 func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure error) {
@@ -67,9 +74,14 @@ func (o *operation) record(a *app, rule *rules.Rule, e audit.Event, failure erro
 
 // audit records what the operator did, also if it failed midway.
 func (p *place) audit(a *app, rule *rules.Rule, e audit.Event, failure error) {
-	if e.DB, e.Key = int(p.DB), p.Key; rule != nil {
+	e.DB, e.Key = int(p.DB), p.Key
+	if rule != nil {
 		e.Rule = rule.Name
 	}
+	a.recordOperator(e, failure)
+}
+
+func (a *app) recordOperator(e audit.Event, failure error) {
 	if operator, err := user.Current(); err == nil {
 		e.User = operator.Username
 	}

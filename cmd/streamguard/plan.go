@@ -29,8 +29,9 @@ func (c *planCommand) Run(ctx context.Context, flags *Flags) error {
 			return unreachable
 		}
 		progress := newProgress()
-		p, err := plan.Make(ctx, a.redis, a.keeper.Rules(), progress.show)
-		if progress.clear(); err != nil {
+		p, err := plan.Make(ctx, a.redis, a.record, progress.show)
+		progress.clear()
+		if err != nil {
 			return err
 		}
 		if slices.ContainsFunc(slices.Concat(p.Governed, p.Uncovered), func(s *plan.Stream) bool { return s.Failed }) {

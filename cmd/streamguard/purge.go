@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"streamguard/internal/audit"
-	"streamguard/internal/streams"
+	"streamguard/internal/trim"
 	"streamguard/rules"
 )
 
@@ -56,7 +56,8 @@ func (c *purgeCommand) Run(ctx context.Context, flags *Flags) error {
 			event.Trim.ID, err = c.purgeOldest(ctx, target, rule, &result)
 		}
 		event.Removed = result.Removed
-		if c.record(a, rule, event, err); err != nil {
+		c.record(a, rule, event, err)
+		if err != nil {
 			return err
 		}
 		return report(c.JSON, result, c.advise(fmt.Sprintf("Stream %s: %d of %d entries %s, %d pending IDs %s.",
@@ -64,15 +65,17 @@ func (c *purgeCommand) Run(ctx context.Context, flags *Flags) error {
 	})
 }
 
-func (c *purgeCommand) purgeOldest(ctx context.Context, target *streams.Target, rule *rules.Rule, result *purgeResult) (before rules.ID, err error) {
+func (c *purgeCommand) purgeOldest(ctx context.Context, target *trim.Target, rule *rules.Rule, result *purgeResult) (before rules.ID, err error) {
 	most := int64(rules.DefaultMaxTrim)
 	if rule != nil {
 		most = rule.MaxTrim
 	}
-	if before = rules.End; c.Before != nil {
+	before = rules.End
+	if c.Before != nil {
 		before = c.Before.ID
 	}
-	if before, err = target.Bound(ctx, before); err == nil {
+	before, err = target.Bound(ctx, before)
+	if err == nil {
 		result.Removed, err = target.Purge(ctx, before, most, c.Yes)
 	}
 	for i := 0; i < len(target.Groups) && err == nil; i++ {

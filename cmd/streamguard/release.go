@@ -45,7 +45,10 @@ func (c *releaseCommand) Run(ctx context.Context, flags *Flags) error {
 		case rule == nil:
 			return fmt.Errorf("no rule governs %s, so it has no backlog; say how far to go with --before", rules.Quote(c.Key))
 		default:
-			before = rule.Overdue(&target.Stream)
+			before, err = target.PastBacklog(ctx)
+		}
+		if err != nil {
+			return err
 		}
 
 		result := releaseResult{Applied: c.Yes, Before: before.String(), AlsoHeldBy: []string{}}
@@ -55,7 +58,8 @@ func (c *releaseCommand) Run(ctx context.Context, flags *Flags) error {
 			}
 		}
 		// The position first: then no consumer can take one of these after the pending list is cleared.
-		if result.Skipped, err = target.Skip(ctx, &target.Groups[i], before, c.Yes); err == nil {
+		result.Skipped, err = target.Skip(ctx, &target.Groups[i], before, c.Yes)
+		if err == nil {
 			result.Acknowledged, err = target.Clear(ctx, c.Group, before, c.Yes)
 		}
 		c.record(a, rule, audit.Event{

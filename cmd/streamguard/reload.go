@@ -53,14 +53,14 @@ func (p *process) reload() {
 		return
 	}
 
-	p.stopSweeping()
+	p.stopKeeping()
 	p.server.SetTLS(forClients)
 	p.redis.SetTLS(forRedis)
 	p.config = next
 	p.audit.Reopen(next.AuditLog)
-	p.keeper.Load(next.Rules)
+	p.record.Load(next.Rules)
 	p.loaded()
-	p.startSweeping()
+	p.startKeeping()
 	p.audit.Record(audit.Event{Action: audit.Reload})
 	slog.Info("the config was reloaded", "rules", len(next.Rules))
 }

@@ -39,7 +39,7 @@ func (c *deadReplay) Run(ctx context.Context, flags *Flags) error {
 		if err := a.audit.Writable(); err != nil {
 			return err
 		}
-		result, rule := replayResult{copies: map[[sha256.Size]byte]bool{}}, a.keeper.Rules().For(int(c.DB), []byte(c.Key))
+		result, rule := replayResult{copies: map[[sha256.Size]byte]bool{}}, a.record.Rules().Matcher.For(int(c.DB), []byte(c.Key))
 		var failure error
 		for l, err := range c.chosen(ctx, a) {
 			if err == nil {

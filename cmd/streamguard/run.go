@@ -15,7 +15,9 @@ import (
 
 	"streamguard/internal/admin"
 	"streamguard/internal/config"
+	"streamguard/internal/inspect"
 	"streamguard/internal/monitor"
+	"streamguard/internal/sweep"
 	"streamguard/internal/upstream"
 	"streamguard/proxy"
 )
@@ -36,19 +38,21 @@ Examples:
 // A process is a running proxy. Only the goroutine of run changes it.
 type process struct {
 	*app
-	flags        *Flags
-	monitor      *monitor.Monitor
-	server       *proxy.Server
-	draining     atomic.Bool
-	lacking      atomic.Pointer[error] // see checkPermissions
-	watched      watched
-	stopSweeping func()
+	flags             *Flags
+	monitor           *monitor.Monitor
+	server            *proxy.Server
+	serving, draining atomic.Bool
+	lacking           atomic.Pointer[error] // see checkPermissions
+	watched           watched
+	stopKeeping       func()
 }
 
 func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
-	// Waking a second thread costs more than a command does, and Redis often runs next door.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
+	// Half of the cores serve clients, since waking another thread costs more than a command does.
+	// Look-ups need one more.
+	threads := max(1, runtime.GOMAXPROCS(0)/2)
+	if runtime.GOMAXPROCS(0) == 1 {
+		runtime.GOMAXPROCS(2)
 	}
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
@@ -60,9 +64,14 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 		if err != nil {
 			return err
 		}
-		p.app, p.monitor = a, monitor.New(a.redis.Connected)
-		p.server, a.audit.Listener = proxy.NewServer(a.config, a.parts(p.monitor)), p.monitor.Event
-		if p.server.SetTLS(forClients); c.Watch {
+		p.app, p.monitor = a, monitor.New(a.redis.Connected, a.record.Rules)
+		a.audit.Listener = p.monitor.Event
+		parts := proxy.Parts{Redis: a.redis, Record: a.record, Trimmer: a.trimmer, Reclaimer: a.reclaimer, Audit: a.audit, Monitor: p.monitor}
+		if p.server, err = proxy.NewServer(a.config, parts, threads); err != nil {
+			return err
+		}
+		p.server.SetTLS(forClients)
+		if c.Watch {
 			go p.watched.watch(ctx, reloads)
 		}
 		p.loaded()
@@ -75,6 +84,8 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 		return err
 	} else if err != nil {
 		slog.Warn("clients get errors until Redis is up", "error", err)
+	} else if err := p.redis.CheckVersion(ctx); errors.Is(err, inspect.ErrTooOld) && p.config.Rules.Enforces() {
+		return err
 	}
 	clients, err := listen("listen", p.config.Listen)
 	if err != nil {
@@ -97,13 +108,15 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 		defer site.Close()
 	}
 
-	// The keeper outlasts ctx, since commands in flight may still wait for it.
-	keeping, stopKeeping := context.WithCancel(context.Background())
-	defer stopKeeping()
+	// The trimmer outlasts ctx, since commands in flight may still wait for it.
+	trimming, stopTrimming := context.WithCancel(context.Background())
+	defer stopTrimming()
 	var background sync.WaitGroup
-	background.Go(func() { p.keeper.Run(keeping) })
-	background.Go(func() { returnMemory(keeping) })
-	p.startSweeping()
+	background.Go(func() { p.trimmer.Run(trimming) })
+	background.Go(func() { p.redis.Watch(trimming, func() { p.trimmer.Table.SetSwept(nil) }) })
+	background.Go(func() { returnMemory(trimming) })
+	p.startKeeping()
+	p.serving.Store(true)
 
 	served := make(chan error, 1)
 	go func() { served <- p.server.Serve(clients) }()
@@ -124,12 +137,12 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	time.AfterFunc(max(p.config.DrainTimeout*49/50, time.Second/4), func() { os.Exit(0) })
 	_ = clients.Close()
 	err = <-served
-	background.Go(p.stopSweeping)
+	background.Go(p.stopKeeping)
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
 		p.server.Drain(p.config.DrainTimeout * 9 / 10)
-		stopKeeping()
+		stopTrimming()
 		background.Wait()
 	}()
 	select {
@@ -146,14 +159,30 @@ func (p *process) loaded() {
 	}
 }
 
-func (p *process) startSweeping() {
+// firstPass is how long a start or a reload waits for the rules to be judged and applied. On a small Redis, that is enough.
+const firstPass = time.Second
+
+// startKeeping judges the rules, and then sweeps and follows the record until stopKeeping.
+func (p *process) startKeeping() {
 	ctx, cancel := context.WithCancel(context.Background())
+	waiting, stopWaiting := context.WithTimeout(ctx, firstPass)
+	defer stopWaiting()
 	sweeper, interval := p.sweeper(), p.config.SweepInterval
-	var sweeping sync.WaitGroup
-	sweeping.Go(func() { p.checkPermissions(ctx) })
-	sweeping.Go(func() { sweeper.Run(ctx, interval, p.monitor.Swept) })
-	p.stopSweeping = func() {
+	var keeping sync.WaitGroup
+	keeping.Go(func() { p.checkPermissions(ctx) })
+	keeping.Go(func() {
+		p.record.Follow(ctx, sync.OnceFunc(func() {
+			keeping.Go(func() {
+				sweeper.Run(ctx, interval, func(summary *sweep.Summary, err error) {
+					p.monitor.Swept(summary, err)
+					stopWaiting()
+				})
+			})
+		}))
+	})
+	p.stopKeeping = func() {
 		cancel()
-		sweeping.Wait()
+		keeping.Wait()
 	}
+	<-waiting.Done()
 }

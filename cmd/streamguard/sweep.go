@@ -6,19 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
-	"streamguard/internal/streams"
+	"streamguard/internal/inspect"
+	"streamguard/internal/trim"
 	"streamguard/rules"
 )
 
 type sweepCommand struct {
-	Keys []string `arg:"" optional:"" name:"key" help:"Sweep only these streams, in every database that has them."`
-	Yes  bool     `help:"Also make deferred cuts: those that remove over half of a stream and over 10,000 entries."`
-	JSON bool     `help:"Report as JSON."`
+	Keys []string  `arg:"" optional:"" name:"key" help:"Sweep only these streams."`
+	DB   *database `help:"Sweep only this database." placeholder:"N"`
+	Yes  bool      `help:"Confirm the count, age and byte limits of the rules that are held. With a key, cut that stream and confirm nothing."`
+	JSON bool      `help:"Report as JSON."`
 }
 
 func (*sweepCommand) Help() string {
@@ -30,36 +33,47 @@ Examples:
 	streamguard sweep --yes orders:eu`
 }
 
+// Validate implements kong's check of the arguments.
+func (c *sweepCommand) Validate() error {
+	if c.Yes && c.DB != nil && len(c.Keys) == 0 {
+		return errors.New("--yes confirms rules for every database; with --db, name the streams to cut")
+	}
+	return nil
+}
+
 type sweepResult struct {
-	Streams  int              `json:"streams"`
-	Removed  int64            `json:"removed"`
-	Deferred int              `json:"deferred"`
-	Failed   int              `json:"failed"`
-	Reports  []streams.Report `json:"reports"` // only where something happened or stood in the way
+	Streams  int            `json:"streams"`
+	Removed  int64          `json:"removed"`
+	Deferred int            `json:"deferred"`
+	Failed   int            `json:"failed"`
+	Held     []string       `json:"held"`
+	Reports  []*trim.Report `json:"reports"` // only where something happened or stood in the way
 }
 
 func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 	// The report has every warning.
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	return flags.connected(ctx, func(a *app) error {
-		missing := map[string]bool{}
-		for _, key := range c.Keys {
-			missing[rules.Escape(key)] = true
+		result, progress, db := sweepResult{Reports: []*trim.Report{}, Held: []string{}}, newProgress(), rules.AnyDB
+		if c.DB != nil {
+			db = int(*c.DB)
 		}
-		result := sweepResult{Reports: []streams.Report{}}
-		sweeper := a.sweeper()
-		sweeper.Keys, sweeper.Force = slices.Compact(slices.Sorted(slices.Values(c.Keys))), c.Yes
-		progress := newProgress()
-		err := sweeper.Pass(ctx, func(r streams.Report) {
-			delete(missing, r.Key)
+		if err := c.judge(ctx, a); err != nil {
+			return err
+		}
+		add := func(r *trim.Report) {
 			result.add(r)
 			progress.show(result.Streams)
-		})
+		}
+		var err error
+		if len(c.Keys) == 0 {
+			err = a.sweeper().Pass(ctx, db, add)
+		} else {
+			err = c.sweepKeys(ctx, a, db, add)
+		}
 		progress.clear()
-		for _, key := range sweeper.Keys {
-			if missing[rules.Escape(key)] {
-				err = errors.Join(err, fmt.Errorf("%s is not a stream that a rule governs", rules.Quote(key)))
-			}
+		for _, rule := range a.record.Rules().Held() {
+			result.Held = append(result.Held, rule.HoldNotice())
 		}
 		if result.Failed > 0 {
 			err = errors.Join(err, fmt.Errorf("%d of %d streams could not be swept", result.Failed, result.Streams))
@@ -71,11 +85,51 @@ func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 	})
 }
 
-func (s *sweepResult) add(r streams.Report) {
+func (c *sweepCommand) judge(ctx context.Context, a *app) error {
+	if c.Yes && len(c.Keys) > 0 {
+		return a.record.CheckVersion(ctx)
+	}
+	if err := a.record.Judge(ctx); err != nil || !c.Yes {
+		return err
+	}
+	return a.confirm(ctx, func(r *rules.Rule) rules.Hold { return rules.Hold{Backlog: r.Hold.Backlog} })
+}
+
+// sweepKeys finds the keys first, so that --yes cuts nothing if one of them could mean several streams.
+func (c *sweepCommand) sweepKeys(ctx context.Context, a *app, only int, add func(*trim.Report)) error {
+	ruleFor := a.record.For
+	if c.Yes {
+		ruleFor = a.record.Rules().Matcher.For
+	}
+	dbs, err := a.redis.Databases(ctx, a.config.Rules, nil)
+	dbs, byDB := inspect.Only(dbs, only), map[int][]string{}
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(c.Keys))) {
+		var found []int
+		for _, d := range dbs { // in a Cluster, each node has the database
+			s := &rules.Stream{Name: rules.Name{DB: d.DB, Key: key}, Wanted: rules.Kind}
+			a.redis.Look(ctx, s)
+			if (s.Exists || s.Err != nil) && ruleFor(d.DB, []byte(key)) != nil && !slices.Contains(found, d.DB) {
+				found, byDB[d.DB] = append(found, d.DB), append(byDB[d.DB], key)
+			}
+		}
+		if len(found) == 0 {
+			err = errors.Join(err, fmt.Errorf("%s is not a stream that a rule governs", rules.Quote(key)))
+		} else if len(found) > 1 && c.Yes {
+			return fmt.Errorf("%s is a stream in the databases %v; choose one with --db", rules.Quote(key), found)
+		}
+	}
+	for _, db := range slices.Sorted(maps.Keys(byDB)) {
+		a.sweeper().Streams(ctx, db, byDB[db], ruleFor, add)
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+func (s *sweepResult) add(r *trim.Report) {
 	s.Streams++
 	s.Removed += r.Removed
 	if r.Deferred {
 		s.Deferred++
+		r.Note = strings.TrimSpace("its rule is held. " + r.Note)
 	}
 	if r.Failed {
 		s.Failed++
@@ -83,7 +137,7 @@ func (s *sweepResult) add(r streams.Report) {
 	if r.WouldRemove > 0 {
 		r.Note = strings.TrimSpace(fmt.Sprintf("observed: %d would go. %s", r.WouldRemove, r.Note))
 	}
-	if r.Removed > 0 || r.Note != "" {
+	if r.Removed > 0 || r.Note != "" || r.Deferred {
 		s.Reports = append(s.Reports, r)
 	}
 }
@@ -96,6 +150,9 @@ func (s *sweepResult) print() error {
 	for _, r := range s.Reports {
 		fmt.Fprintf(table, "%d\t%s\t%s\t%d\t%d\t%s\n", r.DB, r.Key, rules.Escape(r.Rule), r.Removed, r.Length, r.Note)
 	}
-	fmt.Fprintf(table, "Streams swept: %d. Entries removed: %d. Cuts deferred: %d.\n", s.Streams, s.Removed, s.Deferred)
+	fmt.Fprintf(table, "Streams swept: %d. Entries removed: %d. Streams whose rule is held: %d.\n", s.Streams, s.Removed, s.Deferred)
+	for _, notice := range s.Held {
+		fmt.Fprintln(table, "The", notice)
+	}
 	return table.Flush()
 }

@@ -68,7 +68,7 @@ func (site *Site) page() *page {
 	}
 	var all sweep.Totals
 	for _, t := range p.Sweep.ByRule {
-		p.Streams, all.Full, all.Deferred, all.InDoubt = p.Streams+t.Streams, all.Full+t.Full, all.Deferred+t.Deferred, all.InDoubt+t.InDoubt
+		p.Streams, all.Full, all.InDoubt = p.Streams+t.Streams, all.Full+t.Full, all.InDoubt+t.InDoubt
 	}
 	note := func(n int64, what string) {
 		if n > 0 {
@@ -76,7 +76,6 @@ func (site *Site) page() *page {
 		}
 	}
 	note(all.Full, "at max_backlog")
-	note(all.Deferred, "with a cut deferred")
 	note(all.InDoubt, "with a warning")
 	for _, s := range p.Sweep.Worst {
 		p.Rows = append(p.Rows, newRow(s))

@@ -94,7 +94,7 @@ func (l *Log) line(e Event, count int64) {
 		}
 	}
 	text := func(name, value string) { add(value != "", slog.String(name, value)) }
-	add(e.Action != check && e.Action != Reload, slog.Int("db", e.DB))
+	add(e.Action != check && e.Action != Reload && e.Action != Defer && e.Action != Confirm, slog.Int("db", e.DB))
 	text("key", e.Key)
 	text("rule", e.Rule)
 	text("command", e.Command)

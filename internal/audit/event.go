@@ -16,7 +16,8 @@ const (
 	Trim         Action = "trim"          // entries were removed after writes
 	Sweep        Action = "sweep"         // a sweep removed entries
 	Loss         Action = "loss"          // entries that a group needed were dropped
-	Defer        Action = "defer"         // a cut was deferred
+	Defer        Action = "defer"         // a rule was held
+	Confirm      Action = "confirm"       // an operator confirmed a rule
 	Doubt        Action = "doubt"         // a limit could not be applied
 	Release      Action = "release"       // an operator moved a group past its backlog
 	Purge        Action = "purge"         // an operator removed entries
@@ -51,6 +52,7 @@ type Event struct {
 	Observed bool
 	Client   string
 	User     string
+	Reason   rules.Reason // of a refusal
 	Error    string
 }
 

@@ -36,7 +36,12 @@ func Describe(r *rules.Rule) string {
 	for i := range r.IgnoreGroups {
 		add(true, "ignore_groups %s", rules.Quote(r.IgnoreGroups[i].String()))
 	}
+	for i := range r.Exclude {
+		add(true, "exclude %s", rules.Quote(r.Exclude[i].String()))
+	}
+	add(r.ClampTrim, "unsafe_trim clamp")
 	add(r.AllowTrim, "allow trim")
+	add(r.AllowXDel, "allow xdel")
 	add(r.AllowDelete, "allow delete")
 	add(r.AllowExpire, "allow expire")
 	if r.Reclaim != nil {

@@ -127,6 +127,9 @@ func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 	patterns := make([]string, len(rule.Match))
 	for i, pattern := range rule.Match {
 		patterns[i] = pattern.String()
+		if rule.Exclude.Covers(pattern) {
+			r.wrong(place{index, "exclude"}, "exclude takes away all the keys of %s; narrow it, or take that pattern out of match", rules.Quote(redact(pattern.String())))
+		}
 		if first := earlier.Shadowing(rule.DB, pattern); first != nil {
 			r.wrong(place{index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
 				rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
@@ -147,7 +150,8 @@ func (r *reader) reclaim(at place, v value) *rules.Reclaim {
 		r.wrong(at, "reclaim must be a table; start it with [rule.reclaim], in single brackets")
 		return nil
 	}
-	if apply(r, at, tables[0], policy, reclaimSettings); lacks(tables[0], reclaimSettings, "min_idle") {
+	apply(r, at, tables[0], policy, reclaimSettings)
+	if lacks(tables[0], reclaimSettings, "min_idle") {
 		r.wrong(at, `reclaim needs min_idle, well above the longest that a consumer holds an entry, as in min_idle = "90s"`)
 	}
 	return policy

@@ -52,6 +52,8 @@ var topSettings = map[string]setting[Config]{
 var ruleSettings = map[string]setting[rules.Rule]{
 	"name":          field(`"orders"`, value.text, func(r *rules.Rule) *string { return &r.Name }),
 	"match":         field(`"orders:*"`, value.someGlobs, func(r *rules.Rule) *rules.Globs { return &r.Match }),
+	"exclude":       field(`["cache:*"]`, value.globs, func(r *rules.Rule) *rules.Globs { return &r.Exclude }),
+	"unsafe_trim":   field(`"clamp"`, either("refuse", "clamp"), func(r *rules.Rule) *bool { return &r.ClampTrim }),
 	"db":            field(`0`, value.database, func(r *rules.Rule) *int { return &r.DB }),
 	"mode":          field(`"observe"`, either("enforce", "observe"), func(r *rules.Rule) *bool { return &r.Observe }),
 	"max_len":       field(`100_000`, value.count, func(r *rules.Rule) *int64 { return &r.MaxLen }),
@@ -81,12 +83,14 @@ func allow(r *rules.Rule, v value) error {
 		switch word {
 		case "trim":
 			r.AllowTrim = true
+		case "xdel":
+			r.AllowXDel = true
 		case "delete":
 			r.AllowDelete = true
 		case "expire":
 			r.AllowExpire = true
 		default:
-			return errors.New(`takes only "trim", "delete" and "expire"`)
+			return errors.New(`takes only "trim", "xdel", "delete" and "expire"`)
 		}
 	}
 	return err

@@ -4,7 +4,6 @@ package monitor
 
 import (
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -44,7 +43,6 @@ type Monitor struct {
 // State is what the status page shows.
 type State struct {
 	Started     time.Time
-	Rules       rules.Set
 	RulesHash   string
 	ReloadError string
 	SweepError  string
@@ -59,8 +57,8 @@ type Refusal struct {
 	Count int
 }
 
-// New returns a monitor. up reports whether Redis is reachable.
-func New(up func() bool) *Monitor {
+// New returns a monitor. up reports whether Redis is reachable, and inForce returns the rules with their holds.
+func New(up func() bool, inForce func() *rules.InForce) *Monitor {
 	m := &Monitor{Registry: prometheus.NewRegistry(), state: State{Started: time.Now()}}
 	auto := promauto.With(m.Registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
@@ -99,7 +97,7 @@ func New(up func() bool) *Monitor {
 		Name: prefix + "latency_seconds", Help: "From reading a client's commands to writing their replies, for a sample of those that cannot block.",
 		Buckets: prometheus.ExponentialBuckets(50e-6, 2, 16),
 	})
-	m.Registry.MustRegister(sweepCollector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.Registry.MustRegister(sweepCollector{m, inForce}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -120,8 +118,8 @@ func (m *Monitor) Loaded(set rules.Set) {
 		for _, counter := range m.byAction {
 			counter.WithLabelValues(rule.Name)
 		}
-		for _, reason := range reasons {
-			m.refusals.WithLabelValues(rule.Name, reason)
+		for _, reason := range rules.Reasons {
+			m.refusals.WithLabelValues(rule.Name, string(reason))
 		}
 	}
 	hash := config.Hash(set)
@@ -130,7 +128,7 @@ func (m *Monitor) Loaded(set rules.Set) {
 	m.reloadOK.Set(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state.Rules, m.state.RulesHash, m.state.ReloadError = set, hash, ""
+	m.state.RulesHash, m.state.ReloadError = hash, ""
 }
 
 // ReloadFailed records that the file was not loaded.
@@ -165,10 +163,10 @@ func (m *Monitor) Traffic(rule *rules.Rule) (commands, rewrites prometheus.Count
 func (m *Monitor) Event(e *audit.Event) {
 	switch counter := m.byAction[e.Action]; {
 	case e.Action == audit.Refuse && e.Observed:
-		m.observed.WithLabelValues(e.Rule, reason(e)).Inc()
+		m.observed.WithLabelValues(e.Rule, string(e.Reason)).Inc()
 		m.keep(e)
 	case e.Action == audit.Refuse:
-		m.refusals.WithLabelValues(e.Rule, reason(e)).Inc()
+		m.refusals.WithLabelValues(e.Rule, string(e.Reason)).Inc()
 		m.keep(e)
 	case e.Observed:
 		return
@@ -178,22 +176,6 @@ func (m *Monitor) Event(e *audit.Event) {
 	if e.Removed > 0 {
 		m.removed.WithLabelValues(e.Rule, string(e.Action)).Add(float64(e.Removed))
 	}
-}
-
-var reasons = []string{"full", "trim", "delete", "expire", "flush"}
-
-func reason(e *audit.Event) string {
-	switch {
-	case e.Command == "XADD":
-		return "full"
-	case e.Command == "XTRIM":
-		return "trim"
-	case strings.Contains(e.Command, "EXPIRE"):
-		return "expire"
-	case strings.HasPrefix(e.Command, "FLUSH") || e.Command == "SWAPDB":
-		return "flush"
-	}
-	return "delete"
 }
 
 // keep adds to the recent refusals. A client in a loop takes one row, not all of them.

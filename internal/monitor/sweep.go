@@ -12,7 +12,10 @@ import (
 
 // A sweepCollector reports the last pass. Its series come and go with the streams, so it
 // describes none in advance.
-type sweepCollector struct{ *Monitor }
+type sweepCollector struct {
+	*Monitor
+	inForce func() *rules.InForce
+}
 
 func (sweepCollector) Describe(chan<- *prometheus.Desc) {}
 
@@ -29,17 +32,18 @@ func (c sweepCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("sweep_duration_seconds", "How long the last sweep took.", last.Took.Seconds(), nil)
 
 	named := map[string]bool{}
-	for _, rule := range state.Rules {
+	for _, rule := range c.inForce().Set {
 		t, labels := last.ByRule[rule.Name], prometheus.Labels{"rule": rule.Name}
 		if t == nil {
 			t = &sweep.Totals{}
 		}
 		if !named[rule.Name] {
 			named[rule.Name] = true
+			gauge("rule_held", "Whether the rule awaits confirmation.", map[bool]float64{true: 1}[rule.Hold.Held()], labels)
 			gauge("streams", "Streams that the rule governs.", float64(t.Streams), labels)
 			gauge("entries", "Entries in them.", float64(t.Entries), labels)
 			gauge("full_streams", "Streams at max_backlog.", float64(t.Full), labels)
-			gauge("deferred_cuts", "Streams whose cut is deferred.", float64(t.Deferred), labels)
+			gauge("deferred_cuts", "Its streams, if its limits are held.", float64(t.Deferred), labels)
 			gauge("streams_in_doubt", "Streams that cannot be held to the rule for another reason.", float64(t.InDoubt), labels)
 		}
 	}

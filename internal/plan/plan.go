@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"streamguard/internal/streams"
+	"streamguard/internal/inspect"
+	"streamguard/internal/record"
 	"streamguard/rules"
 )
 
@@ -32,51 +33,77 @@ type Stream struct {
 	Failed   bool   `json:"failed,omitempty"`
 }
 
+// A Held is a rule that awaits confirmation.
+type Held struct {
+	Rule string `json:"rule"`
+	Why  string `json:"why"`
+}
+
 // A Plan is all streams, largest first.
 type Plan struct {
+	Held      []Held    `json:"held"`
 	Governed  []*Stream `json:"governed"`
 	Uncovered []*Stream `json:"uncovered"`
 	Families  []*Family `json:"suggested_rules"`
 	Warnings  []string  `json:"warnings"`
 }
 
-// Describe returns the row of a stream that was surveyed. rule may be nil.
-func Describe(l *streams.Lookup, rule *rules.Rule) *Stream {
-	s := &Stream{DB: l.DB, Key: rules.Escape(l.Key), Length: l.Len, Bytes: l.Bytes, Expires: l.Expires}
-	if l.Len > 0 {
-		s.Oldest = l.First.String()
+// Describe surveys streams in db under the config's own rules, and returns a row for each, or nil if there is no such stream.
+func Describe(ctx context.Context, redis *inspect.Redis, in *rules.InForce, db int, keys ...string) []*Stream {
+	streams, rows := make([]*rules.Stream, len(keys)), make([]*Stream, len(keys))
+	for i, key := range keys {
+		streams[i], rows[i] = &rules.Stream{Name: rules.Name{DB: db, Key: key}, Rule: in.Matcher.For(db, []byte(key))}, &Stream{DB: db, Key: rules.Escape(key)}
+		if rule := streams[i].Rule; rule != nil {
+			rows[i].Rule, rows[i].Observed, rows[i].Deferred = rule.Name, rule.Observe, rule.Hold.Limits != ""
+		}
 	}
-	if rule != nil {
-		s.Rule, s.Observed = rule.Name, rule.Observe
+	redis.Survey(ctx, streams...)
+	redis.Resolve(ctx, streams, func(i int) {
+		s, row := streams[i], rows[i]
+		row.Length, row.Bytes, row.Expires = s.Len, s.Bytes+s.Overhead, s.TTL > 0
+		if s.Len > 0 {
+			row.Oldest = s.First.String()
+		}
+		if row.Rule != "" {
+			f := s.Forecast()
+			row.Remove, row.Lose, row.Backlog, row.Pin = f.Remove, f.Lose, f.Backlog, rules.Escape(f.Group)
+			row.Full, row.Note = f.Full && s.Rule.Hold.Backlog == "", f.Doubt
+		}
+	})
+	for i, s := range streams {
+		if s.Err != nil {
+			rows[i] = &Stream{DB: db, Key: rows[i].Key, Rule: rows[i].Rule, Failed: true, Note: s.Err.Error()}
+		} else if !s.Exists {
+			rows[i] = nil
+		}
 	}
-	if rule != nil && l.Err == nil {
-		f := rule.Forecast(&l.Stream, rules.History{})
-		s.Remove, s.Lose, s.Backlog, s.Pin = f.Remove, f.Lose, f.Backlog, rules.Escape(f.Pin)
-		s.Full, s.Deferred, s.Note = f.Full, f.Deferred, f.Doubt
-	}
-	if l.Err != nil {
-		*s = Stream{DB: s.DB, Key: s.Key, Rule: s.Rule, Failed: true, Note: l.Err.Error()}
-	}
-	return s
+	return rows
 }
 
 // Make surveys every database. progress is told how many streams it has seen.
-func Make(ctx context.Context, redis *streams.Redis, set *rules.Matcher, progress func(streams int)) (*Plan, error) {
-	p, families := &Plan{Governed: []*Stream{}, Uncovered: []*Stream{}, Warnings: []string{}}, families{}
+func Make(ctx context.Context, redis *inspect.Redis, record *record.Record, progress func(streams int)) (*Plan, error) {
+	p, families := &Plan{Held: []Held{}, Governed: []*Stream{}, Uncovered: []*Stream{}, Warnings: []string{}}, families{}
+	if err := cmp.Or(record.Judge(ctx), record.Trouble()); err != nil {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("Which rules are held may be wrong: %v.", err))
+	}
+	set := record.Rules()
+	for _, rule := range set.Held() {
+		p.Held = append(p.Held, Held{rule.Name, rule.HoldNotice()})
+	}
 	dbs, err := redis.Databases(ctx, rules.Set{{DB: rules.AnyDB}}, nil)
 	if err != nil {
 		return nil, err
 	}
-	err = streams.EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
-		for _, l := range redis.Survey(ctx, db, slices.DeleteFunc(keys, rules.IsDeadLetters)...) {
-			rule := set.For(db, []byte(l.Key))
-			switch s := Describe(l, rule); {
-			case !l.Exists && !s.Failed:
-			case rule != nil:
+	err = inspect.EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
+		keys = slices.DeleteFunc(keys, rules.IsDeadLetters)
+		for i, s := range Describe(ctx, redis, set, db, keys...) {
+			switch {
+			case s == nil:
+			case s.Rule != "":
 				p.Governed = append(p.Governed, s)
 			default:
 				p.Uncovered = append(p.Uncovered, s)
-				families.add(l.Key, s)
+				families.add(keys[i], s)
 			}
 		}
 		progress(len(p.Governed) + len(p.Uncovered))
@@ -100,7 +127,7 @@ func largestFirst(all []*Stream) []*Stream {
 }
 
 // warn adds what can take a stream whatever the rules say, and the rules that have nothing to do.
-func (p *Plan) warn(ctx context.Context, redis *streams.Redis, set rules.Set) {
+func (p *Plan) warn(ctx context.Context, redis *inspect.Redis, set rules.Set) {
 	switch policy, err := redis.Eviction(ctx); {
 	case err != nil:
 		p.Warnings = append(p.Warnings, fmt.Sprintf("The eviction policy could not be read (%v). Any but noeviction can take whole streams.", err))
@@ -113,8 +140,10 @@ func (p *Plan) warn(ctx context.Context, redis *streams.Redis, set rules.Set) {
 	const named = 10
 	expiring, used := 0, map[string]bool{}
 	for _, s := range slices.Concat(p.Governed, p.Uncovered) {
-		if used[s.Rule] = true; s.Expires {
-			if expiring++; expiring <= named {
+		used[s.Rule] = true
+		if s.Expires {
+			expiring++
+			if expiring <= named {
 				p.Warnings = append(p.Warnings, fmt.Sprintf("%s in database %d has a TTL, which will take the whole stream. PERSIST removes it.", s.Key, s.DB))
 			}
 		}

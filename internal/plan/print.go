@@ -20,8 +20,11 @@ func (p *Plan) Print(to io.Writer) error {
 	w := bufio.NewWriter(to)
 	heading := func(title string) { fmt.Fprintf(w, "%s\n\n", title) }
 
-	if troubled := slices.DeleteFunc(slices.Concat(p.Governed, p.Uncovered), func(s *Stream) bool { return s.Trouble() == "" }); len(troubled) > 0 {
+	if troubled := slices.DeleteFunc(slices.Concat(p.Governed, p.Uncovered), func(s *Stream) bool { return s.Trouble() == "" }); len(troubled)+len(p.Held) > 0 {
 		heading("NEEDS A DECISION")
+		for _, held := range p.Held {
+			fmt.Fprintf(w, "  %s\n", held.Why)
+		}
 		for _, s := range troubled {
 			fmt.Fprintf(w, "  %s (database %d): %s\n", s.Key, s.DB, s.Trouble())
 		}
@@ -53,7 +56,7 @@ func (p *Plan) Print(to io.Writer) error {
 			removed += s.Remove
 		}
 	}
-	fmt.Fprintf(w, "Governed streams: %s. Covered by no rule: %s. A sweep would remove %s entries, not counting deferred cuts and rules that observe.\nNothing was changed.\n",
+	fmt.Fprintf(w, "Governed streams: %s. Covered by no rule: %s. A sweep would remove %s entries, not counting rules that are held or observe.\nNothing was changed.\n",
 		humanize.Comma(int64(len(p.Governed))), humanize.Comma(int64(len(p.Uncovered))), humanize.Comma(removed))
 	return w.Flush()
 }
@@ -61,11 +64,11 @@ func (p *Plan) Print(to io.Writer) error {
 // Trouble says what about a stream needs a decision, or returns "".
 func (s *Stream) Trouble() string {
 	switch {
+	case s.Full && s.Pin == "":
+		return "it would be full, refusing writes: " + s.Note
 	case s.Full:
 		return fmt.Sprintf("it would be full, refusing writes: group %s holds a backlog of %s entries. Let it catch up, raise max_backlog, or use streamguard release.",
 			s.Pin, humanize.Comma(s.Backlog))
-	case s.Deferred:
-		return fmt.Sprintf("cut deferred: the rule would take over half of its %s entries, now or once a stuck one is acknowledged. Correct the rule, or confirm with streamguard sweep --yes.", humanize.Comma(s.Length))
 	case s.Lose > 0:
 		return fmt.Sprintf("group %s would lose %s entries, under when_full = \"drop\".", s.Pin, humanize.Comma(s.Lose))
 	}
@@ -85,7 +88,7 @@ func PrintTable(w io.Writer, all ...*Stream) {
 			if s.Observed {
 				rule += " (observing)"
 			} else if s.Deferred {
-				rule += " (deferred)"
+				rule += " (held)"
 			}
 			fmt.Fprintf(table, "\t%s\t%11s\t%s", rule, humanize.Comma(s.Remove), cmp.Or(s.Pin, "-"))
 		}

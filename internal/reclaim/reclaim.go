@@ -14,7 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"streamguard/internal/audit"
-	"streamguard/internal/streams"
+	"streamguard/internal/inspect"
 	"streamguard/rules"
 )
 
@@ -36,7 +36,7 @@ const (
 
 // A Reclaimer keeps a place in the pending list of each group that it has seen.
 type Reclaimer struct {
-	redis *streams.Redis
+	redis *inspect.Redis
 	audit *audit.Log
 	warn  *rate.Limiter
 	seed  maphash.Seed
@@ -74,7 +74,7 @@ type Group struct {
 }
 
 // New returns a reclaimer that works with the proxy's own login.
-func New(redis *streams.Redis, log *audit.Log) *Reclaimer {
+func New(redis *inspect.Redis, log *audit.Log) *Reclaimer {
 	return &Reclaimer{redis: redis, audit: log, seed: maphash.MakeSeed(), warn: rate.NewLimiter(rate.Every(10*time.Second), 20), groups: map[name]*Group{}}
 }
 
@@ -104,12 +104,29 @@ func (r *Reclaimer) Group(db int, key, group []byte, rule *rules.Rule) *Group {
 // Key returns the group's stream.
 func (g *Group) Key() string { return g.key }
 
-// Wait returns 0 if entries are stuck, or else how long until it is worth asking again for
-// the consumer. It looks at Redis only if that time has come, and first calls settle: an XACK
-// that the client has sent must land before its entry is taken for a dead letter.
-func (g *Group) Wait(ctx context.Context, consumer []byte, settle func() bool) time.Duration {
+// Wait returns 0 if entries are stuck, or else how long until it is worth asking again for the
+// consumer. It does not block, and is not ok if that takes a Look.
+func (g *Group) Wait(consumer []byte) (wait time.Duration, ok bool) {
+	if !g.walking.TryLock() {
+		return 0, false
+	}
+	defer g.walking.Unlock()
+	due := g.noteReader(consumer)
+	return g.wait(), !due
+}
+
+// Look is Wait, but looks at Redis if that is due. An XACK that the client has sent must have
+// been answered, or its entry could be taken for a dead letter.
+func (g *Group) Look(ctx context.Context, consumer []byte) time.Duration {
 	g.walking.Lock()
 	defer g.walking.Unlock()
+	if due := g.noteReader(consumer); due {
+		g.look(ctx, time.Now())
+	}
+	return g.wait()
+}
+
+func (g *Group) noteReader(consumer []byte) (due bool) {
 	now := time.Now()
 	if g.rule.Reclaim.ConsumerTTL > 0 && len(g.readers) < mostReaders {
 		g.readers[maphash.Bytes(g.seed, consumer)] = now
@@ -118,13 +135,10 @@ func (g *Group) Wait(ctx context.Context, consumer []byte, settle func() bool) t
 	if now.Sub(g.found) > min(g.rule.Reclaim.MinIdle, LongestWait) {
 		g.rewind()
 	}
-	if due := func() bool { return len(g.stuck) == 0 && !now.Before(g.due) }; due() {
-		g.walking.Unlock()
-		settled := settle()
-		if g.walking.Lock(); settled && due() {
-			g.look(ctx, time.Now())
-		}
-	}
+	return len(g.stuck) == 0 && !now.Before(g.due)
+}
+
+func (g *Group) wait() time.Duration {
 	if len(g.stuck) > 0 {
 		return 0
 	}
@@ -173,7 +187,7 @@ func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) 
 	pending, err := g.client().XPendingExt(ctx, &redis.XPendingExtArgs{
 		Stream: g.key, Group: g.group, Start: cursor.String(), End: "+", Count: pageLength,
 	}).Result()
-	if err != nil && !streams.Absent(err) {
+	if err != nil && !inspect.Absent(err) {
 		return p, err
 	}
 	policy := g.rule.Reclaim

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"streamguard/internal/audit"
-	"streamguard/internal/streams"
+	"streamguard/internal/inspect"
 	"streamguard/rules"
 )
 
@@ -32,7 +32,7 @@ const scriptItems = 100
 // Tidy does, for the streams at keys, the work that needs no reader: it clears vanished IDs,
 // makes dead letters and removes abandoned consumers. It claims nothing. pace is told how
 // long each step took.
-func (r *Reclaimer) Tidy(ctx context.Context, db int, keys []string, set *rules.Matcher, pace func(time.Duration)) {
+func (r *Reclaimer) Tidy(ctx context.Context, db int, keys []string, set *rules.InForce, pace func(time.Duration)) {
 	start, pipe := time.Now(), r.redis.For(db, keys[0]).Pipeline()
 	asked := map[string]*redis.XInfoGroupsCmd{}
 	for _, key := range keys {
@@ -114,7 +114,7 @@ func (g *Group) dismiss(ctx context.Context) error {
 			break
 		}
 	}
-	if streams.Absent(err) {
+	if inspect.Absent(err) {
 		return nil
 	}
 	return err

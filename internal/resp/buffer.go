@@ -33,19 +33,25 @@ func (b *Buffer) Discard(n int) { b.used += n }
 
 // Fill reads once from r, and may overwrite what was used.
 func (b *Buffer) Fill(r io.Reader) error {
+	b.compact()
+	return b.extend(r)
+}
+
+// compact drops what was used, and fits the room to what is to come.
+func (b *Buffer) compact() {
 	rest, size := b.Bytes(), cap(b.buf)
 	switch {
 	case len(b.buf) == size && size < usualBuffer:
 		b.moveTo(make([]byte, 0, max(smallestBuffer, 2*size)))
 	case size > usualBuffer && len(rest) < usualBuffer/2:
 		large := b.buf
-		if b.moveTo(b.usual); size <= largestSpare {
+		b.moveTo(b.usual)
+		if size <= largestSpare {
 			spares.Put(&large)
 		}
 	case b.used > 0:
 		b.moveTo(b.buf)
 	}
-	return b.extend(r)
 }
 
 // extend reads once from r, and leaves what was used as it is.

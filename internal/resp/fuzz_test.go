@@ -86,12 +86,15 @@ func readRequests(t *testing.T, source *pieces) (raws []string, failure string) 
 			return raws, err.Text
 		case r != nil:
 			if source.reads%2 == 0 {
-				_ = q.ReadAhead(source) // Fill meets the end again
+				_ = q.Fill(source) // the next one meets the end again
 			}
 			requireCanonical(t, r)
 			raws = append(raws, string(r.Raw))
-		case q.Fill(source) != nil:
-			return raws, ""
+		default:
+			q.Compact()
+			if q.Fill(source) != nil {
+				return raws, ""
+			}
 		}
 	}
 }

@@ -23,6 +23,7 @@ func TestMemoryFollowsTheBytesReceived(t *testing.T) {
 	for request := (*Request)(nil); request == nil; request, _ = q.Next() {
 		requireError(t, nil, q.Fill(source))
 	}
+	q.Compact()
 	requireError(t, io.EOF, q.Fill(source))
 	if cap(q.in.buf) > usualBuffer {
 		t.Errorf("a large request's buffer of %d was not given back", cap(q.in.buf))

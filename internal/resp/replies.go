@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-
-	"streamguard/rules"
 )
 
 // Replies finds where RESP2 and RESP3 frames end. It keeps two counters and no data, so
@@ -49,6 +47,27 @@ func (r *Replies) Scan(b []byte) (n int, err error) {
 	}
 }
 
+// Skim steps over up to most whole replies that are a status, an integer or a short string, and
+// returns their length and number.
+func Skim(b []byte, most int64) (n int, replies int64) {
+	for ; replies < most && n < len(b); replies++ {
+		end := 0
+		switch b[n] {
+		case '$':
+			if size, next := shortHeader(b, n); next > 0 {
+				end = next + size + 2
+			}
+		case '+', ':':
+			end = n + bytes.IndexByte(b[n:], '\n') + 1
+		}
+		if end <= n || end > len(b) {
+			break
+		}
+		n = end
+	}
+	return n, replies
+}
+
 // skim steps over short strings and arrays, which most of a large reply is made of.
 func (r *Replies) skim(b []byte, at int) int {
 	owed := r.owed
@@ -83,7 +102,7 @@ func (r *Replies) line(line []byte) error {
 	case '+', '-', ':', '_', ',', '#', '(':
 		return nil
 	}
-	size, ok := rules.ParseInt(line[1 : len(line)-1])
+	size, ok := ParseInt(line[1 : len(line)-1])
 	if !ok || size > 1<<40 {
 		return fmt.Errorf("not a RESP reply: %.40q", line)
 	}

@@ -9,8 +9,6 @@ import (
 	"math"
 
 	"github.com/tidwall/redcon"
-
-	"streamguard/rules"
 )
 
 // The limits on a request are Redis's defaults.
@@ -60,18 +58,18 @@ type Requests struct {
 	starts []int
 }
 
-// Fill reads once from r. It ends the life of the last Request.
-func (q *Requests) Fill(r io.Reader) error {
+// Compact ends the life of the last Request, and gives back the room that a large one took.
+func (q *Requests) Compact() {
 	if q.at == 0 && cap(q.starts) > 1024 {
 		q.request, q.starts = Request{}, nil
 	}
 	clear(q.request.Args[:cap(q.request.Args)]) // or they would keep an outgrown buffer alive
 	q.request.Raw = nil
-	return q.in.Fill(r)
+	q.in.compact()
 }
 
-// ReadAhead reads once from r, and leaves the last Request valid.
-func (q *Requests) ReadAhead(r io.Reader) error { return q.in.extend(r) }
+// Fill reads once from r, and leaves the last Request valid.
+func (q *Requests) Fill(r io.Reader) error { return q.in.extend(r) }
 
 // Buffered returns the number of bytes that were read and not yet returned in a Request.
 func (q *Requests) Buffered() int { return len(q.in.Bytes()) }
@@ -80,7 +78,7 @@ func (q *Requests) Buffered() int { return len(q.in.Bytes()) }
 func (q *Requests) Ahead() *Requests { return &Requests{Trusted: q.Trusted, in: q.in} }
 
 // Next returns the next request, or nil if it has not all arrived. The request is valid
-// until the next call of Next or Fill.
+// until the next call of Next or Compact.
 func (q *Requests) Next() (*Request, *ProtocolError) {
 	b := q.in.Bytes()
 	if len(b) == 0 {
@@ -185,7 +183,7 @@ func header(b []byte, at int, countName, lengthName string) (n int64, next int, 
 	case cr < 0 || cr+1 == len(line):
 		return 0, 0, nil
 	}
-	n, ok := rules.ParseInt(line[min(1, cr):cr])
+	n, ok := ParseInt(line[min(1, cr):cr])
 	switch {
 	case !ok:
 		return 0, 0, &ProtocolError{Text: "invalid " + lengthName + " length"}
@@ -232,4 +230,10 @@ func Command[Word string | []byte](words ...Word) []byte {
 		b = redcon.AppendBulk(b, []byte(word))
 	}
 	return b
+}
+
+// Parse decodes a request that Command has encoded.
+func Parse(command []byte) *Request {
+	r, _ := (&Requests{Trusted: true, in: Buffer{buf: command}}).Next()
+	return r
 }

@@ -3,6 +3,8 @@ package resp
 import (
 	"bytes"
 	"fmt"
+
+	"github.com/tidwall/redcon"
 )
 
 // This file takes whole replies apart, for the few that the proxy reads or edits.
@@ -46,3 +48,27 @@ func Text(reply []byte) string {
 	}
 	return ""
 }
+
+// Failed reports whether a reply is an error, or never came.
+func Failed(reply []byte) bool { return len(reply) == 0 || reply[0] == '-' }
+
+// HasPrefix reports whether a reply starts with prefix.
+func HasPrefix(reply []byte, prefix string) bool { return bytes.HasPrefix(reply, []byte(prefix)) }
+
+// IsNil reports whether a reply is a nil, in either protocol.
+func IsNil(reply []byte) bool {
+	return HasPrefix(reply, "*-1") || HasPrefix(reply, "$-1") || HasPrefix(reply, "_")
+}
+
+// Integers returns the integers of a reply that is one, or an array of them.
+func Integers(reply []byte) (all []int64) {
+	for line := range bytes.FieldsSeq(reply) {
+		if n, ok := ParseInt(line[1:]); ok && line[0] == ':' {
+			all = append(all, n)
+		}
+	}
+	return all
+}
+
+// Error encodes an error, on one line.
+func Error(text string) []byte { return redcon.AppendError(nil, text) }

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"streamguard/internal/streams"
+	"streamguard/internal/inspect"
+	"streamguard/internal/trim"
 )
 
 const (
@@ -30,11 +31,11 @@ type Totals struct {
 
 // A Status is one of the worst streams.
 type Status struct {
-	streams.Report
-	Groups []streams.GroupStatus // furthest behind first
+	trim.Report
+	Groups []inspect.GroupStatus // furthest behind first
 }
 
-func (s *Summary) add(r streams.Report) {
+func (s *Summary) add(r *trim.Report) {
 	t := s.ByRule[r.Rule]
 	if t == nil {
 		t = &Totals{}
@@ -47,24 +48,25 @@ func (s *Summary) add(r streams.Report) {
 	}
 	if r.Deferred {
 		t.Deferred++
-	} else if r.Note != "" {
+	}
+	if r.Note != "" {
 		t.InDoubt++
 	}
 
 	// SCAN can give a key twice.
 	s.Worst = slices.DeleteFunc(s.Worst, func(w Status) bool { return w.DB == r.DB && w.Key == r.Key })
-	if i, _ := slices.BinarySearchFunc(s.Worst, &r, func(w Status, r *streams.Report) int { return worse(r, &w.Report) }); i < worstStreams {
-		s.Worst = slices.Insert(s.Worst[:min(len(s.Worst), worstStreams-1)], i, Status{Report: r})
+	if i, _ := slices.BinarySearchFunc(s.Worst, r, func(w Status, r *trim.Report) int { return worse(r, &w.Report) }); i < worstStreams {
+		s.Worst = slices.Insert(s.Worst[:min(len(s.Worst), worstStreams-1)], i, Status{Report: *r})
 	}
 }
 
 // worse is positive if a deserves attention before b.
-func worse(a, b *streams.Report) int {
-	trouble := func(r *streams.Report) float64 {
+func worse(a, b *trim.Report) int {
+	trouble := func(r *trim.Report) float64 {
 		switch {
 		case r.Note != "":
 			return 1
-		case r.Pin != "":
+		case r.Group != "":
 			return r.Fullness()
 		}
 		return 0
@@ -76,10 +78,10 @@ func worse(a, b *streams.Report) int {
 func (s *Sweeper) detail(ctx context.Context, summary *Summary) {
 	for i := range summary.Worst {
 		w, start := &summary.Worst[i], time.Now()
-		if l := s.Redis.Survey(ctx, w.DB, w.RawKey)[0]; l.Err == nil {
-			w.Length, w.Groups = l.Len, l.Progress()
+		if length, groups, err := s.Redis.Progress(ctx, w.Name); err == nil {
+			w.Length, w.Groups = length, groups
 		}
-		slices.SortStableFunc(w.Groups, func(a, b streams.GroupStatus) int { return cmp.Compare(b.Pending+b.Unread, a.Pending+a.Unread) })
+		slices.SortStableFunc(w.Groups, func(a, b inspect.GroupStatus) int { return cmp.Compare(b.Pending+b.Unread, a.Pending+a.Unread) })
 		w.Groups = w.Groups[:min(len(w.Groups), worstGroups)]
 		s.pace(ctx, time.Since(start))
 	}

@@ -11,8 +11,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"streamguard/internal/clock"
+	"streamguard/internal/inspect"
 	"streamguard/internal/reclaim"
-	"streamguard/internal/streams"
+	"streamguard/internal/record"
+	"streamguard/internal/trim"
+	"streamguard/rules"
 )
 
 const (
@@ -27,79 +30,67 @@ const (
 
 // A Sweeper makes passes over Redis.
 type Sweeper struct {
-	Redis     *streams.Redis
-	Keeper    *streams.Keeper
+	Redis     *inspect.Redis
+	Record    *record.Record
+	Trimmer   *trim.Trimmer
 	Reclaimer *reclaim.Reclaimer
-	Keys      []string // if set, only these are swept
-	Force     bool     // make deferred cuts
 
 	budget *rate.Limiter // in nanoseconds of looking; nil for full speed
 }
 
-// Run makes a pass at once and then one each interval, until ctx ends. ended is given the
-// summary of each, or its error.
+// Run makes a pass at once, then one each interval and whenever the rules change, until ctx
+// ends. ended is given the summary of each, or its error.
 func (s *Sweeper) Run(ctx context.Context, interval time.Duration, ended func(*Summary, error)) {
 	s.budget = rate.NewLimiter(rate.Limit(lookingShare*float64(time.Second)), int(firstLook))
-	for failing := false; ; {
+	for failing := false; ctx.Err() == nil; {
+		turn, cancel := s.Record.While(ctx)
 		start, summary := time.Now(), &Summary{ByRule: map[string]*Totals{}}
 		next := start.Add(interval)
-		err := s.Pass(ctx, summary.add)
-		if s.detail(ctx, summary); ctx.Err() != nil {
-			return
-		}
-		summary.Ended, summary.Took = time.Now(), time.Since(start)
-		if ended(summary, err); err != nil {
-			if next = time.Now().Add(min(interval, retryAfter)); !failing {
+		err := s.Pass(turn, rules.AnyDB, summary.add)
+		s.detail(turn, summary)
+		if turn.Err() == nil {
+			summary.Ended, summary.Took = time.Now(), time.Since(start)
+			ended(summary, err)
+			if err != nil && !failing {
 				slog.Error("sweeps are failing, so quiet streams are not trimmed", "error", err)
+			} else if err == nil && failing {
+				slog.Info("sweeps are working again")
 			}
+			failing = err != nil
 		}
-		if failing && err == nil {
-			slog.Info("sweeps are working again")
+		if err != nil {
+			next = time.Now().Add(min(interval, retryAfter))
 		}
-		failing = err != nil
-		clock.Sleep(ctx, time.Until(next))
+		clock.Sleep(turn, time.Until(next))
+		cancel()
 	}
 }
 
-// Pass sweeps once. Trouble with one stream goes into its report and does not end the pass.
-func (s *Sweeper) Pass(ctx context.Context, report func(streams.Report)) error {
-	set := s.Keeper.Rules()
-	if len(set.Set) == 0 {
+// Pass sweeps one database or all. Trouble with one stream goes into its report and does not end the pass.
+func (s *Sweeper) Pass(ctx context.Context, only int, report func(*trim.Report)) error {
+	in := s.Record.Rules()
+	if len(in.Set) == 0 {
 		return nil
 	}
 	pace := func(looking time.Duration) { s.pace(ctx, looking) }
-	allMet := true
-	page := func(db int, keys []string) bool {
-		s.Reclaimer.Tidy(ctx, db, keys, set, pace) // first, since it can raise the floor
-		for _, r := range s.Keeper.Sweep(ctx, db, keys, s.Force, pace) {
-			allMet = allMet && r.Met
-			report(r)
-		}
-		return true
+	dbs, err := s.Redis.Databases(ctx, in.Set, nil)
+	err = errors.Join(err, inspect.EachStream(ctx, inspect.Only(dbs, only), pace, func(db int, keys []string) bool {
+		s.Streams(ctx, db, keys, s.Record.For, report)
+		return ctx.Err() == nil
+	}), ctx.Err())
+	if err == nil && only == rules.AnyDB {
+		s.Trimmer.Table.SetSwept(in)
 	}
-	if s.Keys != nil {
-		dbs, err := s.Redis.Databases(ctx, set.Set, nil)
-		swept := map[int]bool{} // in a Cluster, each node has the database
-		for _, d := range dbs {
-			if !swept[d.DB] {
-				swept[d.DB] = page(d.DB, s.Keys)
-			}
-		}
-		return errors.Join(err, ctx.Err())
-	}
+	return err
+}
 
-	before, steadyBefore := s.Redis.Placement(ctx)
-	end := s.Keeper.BeginPass()
-	dbs, err := s.Redis.Databases(ctx, set.Set, nil)
-	if err = errors.Join(err, streams.EachStream(ctx, dbs, pace, page), ctx.Err()); err != nil {
-		s.Keeper.Distrust()
-		return err
+// Streams sweeps some keys, by the rules that ruleFor gives them.
+func (s *Sweeper) Streams(ctx context.Context, db int, keys []string, ruleFor func(int, []byte) *rules.Rule, report func(*trim.Report)) {
+	pace := func(looking time.Duration) { s.pace(ctx, looking) }
+	s.Reclaimer.Tidy(ctx, db, keys, s.Record.Rules(), pace) // first, since it can raise the floor
+	for _, r := range s.Trimmer.Sweep(ctx, db, keys, ruleFor, pace) {
+		report(r)
 	}
-	// A stream that moved between nodes may have been missed.
-	if after, steady := s.Redis.Placement(ctx); steady && steadyBefore && after == before {
-		end(allMet)
-	}
-	return nil
 }
 
 // pace waits for as long as it takes to earn the time spent looking.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -58,16 +60,51 @@ func (n *Node) disabledWithoutPassword(ctx context.Context) bool {
 	return false
 }
 
-// Denies returns the error that user's ACL has for a command, or "". Before Redis 7, or if
+// Denies returns the error that user's ACL has for a command in db, or "". Before Redis 7, or if
 // the proxy's own user may not ask, the answer is not known.
-func (n *Node) Denies(ctx context.Context, user string, command [][]byte) (denial string, known bool) {
+func (n *Node) Denies(ctx context.Context, db int, user string, command [][]byte) (denial string, known bool) {
 	args := make([]any, len(command))
 	for i, word := range command {
 		args[i] = word
 	}
-	answer, err := n.DB(0).ACLDryRun(ctx, user, args...).Result()
+	answer, err := n.DB(db).ACLDryRun(ctx, user, args...).Result()
 	if err != nil || answer == "OK" {
 		return "", err == nil
 	}
 	return "NOPERM " + answer, true
+}
+
+// Durable reports whether WAIT or WAITAOF may have anything to count: a replica, or an append-only file.
+func (n *Node) Durable(ctx context.Context) bool {
+	n.mu.Lock()
+	volatile := time.Now().Before(n.volatileUntil)
+	n.mu.Unlock()
+	if volatile {
+		return false
+	}
+	pipe := n.DB(0).Pipeline()
+	replication, persistence := pipe.Info(ctx, "replication"), pipe.Info(ctx, "persistence")
+	_, _ = pipe.Exec(ctx) // in doubt, it may
+	if !strings.Contains(replication.Val(), "connected_slaves:0") || !strings.Contains(persistence.Val(), "aof_enabled:0") {
+		return true
+	}
+	n.mu.Lock()
+	n.volatileUntil = time.Now().Add(50 * time.Millisecond)
+	n.mu.Unlock()
+	return false
+}
+
+var offsets = regexp.MustCompile(`state=online,offset=(\d+)|master_repl_offset:(\d+)`)
+
+// Replication returns the node's offset, and the one that each of its replicas has acknowledged.
+func (n *Node) Replication(ctx context.Context) (own int64, replicas []int64, err error) {
+	info, err := n.DB(0).Info(ctx, "replication").Result()
+	for _, match := range offsets.FindAllStringSubmatch(info, -1) {
+		if offset, _ := strconv.ParseInt(match[1]+match[2], 10, 64); match[1] == "" {
+			own = offset
+		} else {
+			replicas = append(replicas, offset)
+		}
+	}
+	return own, replicas, err
 }

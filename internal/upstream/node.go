@@ -38,13 +38,15 @@ type Node struct {
 	hungUp  atomic.Bool           // the server has closed the watched connection
 	dialErr atomic.Pointer[error] // of the last probe
 
-	mu          sync.Mutex
-	clients     map[int]*redis.Client
-	lockedUntil time.Time // see TurnsAway
+	mu            sync.Mutex
+	clients       map[int]*redis.Client
+	databases     map[int]bool // that are known to exist
+	volatileUntil time.Time    // see Durable
+	lockedUntil   time.Time    // see TurnsAway
 }
 
 func (u *Upstream) newNode(at config.Address, login config.Login) *Node {
-	n := &Node{Address: at, upstream: u, login: login, clients: map[int]*redis.Client{}}
+	n := &Node{Address: at, upstream: u, login: login, clients: map[int]*redis.Client{}, databases: map[int]bool{}}
 	n.name.Store(new(string))
 	n.leaving.Store(new(migrations))
 	n.dialErr.Store(new(error))
@@ -69,7 +71,7 @@ func (n *Node) host() string {
 	return host
 }
 
-// Dial opens a connection. If it returns a TLS config too, Secure must follow.
+// Dial opens a connection. If it returns a TLS config too, a handshake must follow.
 func (n *Node) Dial(ctx context.Context) (net.Conn, *tls.Config, error) {
 	if err := context.Cause(n.Life); err != nil {
 		return nil, nil, err
@@ -82,8 +84,8 @@ func (n *Node) Dial(ctx context.Context) (net.Conn, *tls.Config, error) {
 	return conn, c, err
 }
 
-// Secure starts TLS on conn, and closes it if that fails.
-func Secure(ctx context.Context, conn net.Conn, c *tls.Config) (*tls.Conn, error) {
+// startTLS starts TLS on conn, and closes it if that fails.
+func startTLS(ctx context.Context, conn net.Conn, c *tls.Config) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	secure := tls.Client(conn, c)
@@ -100,7 +102,7 @@ func (n *Node) connect(ctx context.Context) (conn, socket net.Conn, err error) {
 	if err != nil || c == nil {
 		return socket, socket, err
 	}
-	conn, err = Secure(ctx, socket, c)
+	conn, err = startTLS(ctx, socket, c)
 	return conn, socket, err
 }
 
@@ -143,18 +145,21 @@ func (n *Node) newClient(db int) *redis.Client {
 // has only named, so that no client is kept for one that does not exist.
 func (n *Node) HasDB(ctx context.Context, db int) (bool, error) {
 	n.mu.Lock()
-	c := n.clients[db]
+	known := db == 0 || n.databases[db]
 	n.mu.Unlock()
-	if c == nil {
-		c = n.newClient(db)
-		defer c.Close()
+	if known {
+		return true, nil
 	}
+	c := n.newClient(db)
+	defer c.Close()
 	err := c.ScanType(ctx, 0, "", 1, "stream").Err() // a read-only user may lack PING
 	if redis.HasErrorPrefix(err, "DB index") || redis.HasErrorPrefix(err, "SELECT is not allowed") {
 		return false, nil
 	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if err == nil {
-		n.DB(db)
+		n.databases[db] = true
 	}
 	return err == nil, err
 }

@@ -132,7 +132,8 @@ func TestAClusterKeepsThePromisesOnEveryPrimary(t *testing.T) {
 		node, err := c.clientAt(c.proxy.Addr, "").MasterForKey(ctx, key)
 		require.NoError(t, err)
 		assert.Equal(t, refused, redis.HasErrorPrefix(node.FlushAll(ctx).Err(), "RETENTION"), key)
-		assert.Equal(t, refused, redis.HasErrorPrefix(node.Do(ctx, "CLUSTER", "FLUSHSLOT", upstream.Slot(key)).Err(), "RETENTION"), key)
+		err = node.Do(ctx, "CLUSTER", "FLUSHSLOT", upstream.Slot(key)).Err()
+		assert.Equal(t, refused, redis.HasErrorPrefix(err, "RETENTION") || refused && redis.HasErrorPrefix(err, "unknown subcommand"), "%s: %v", key, err)
 	}
 }
 

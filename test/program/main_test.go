@@ -208,12 +208,12 @@ func TestTheBackgroundSweeperExpiresAQuietStream(t *testing.T) {
 	})
 }
 
-func TestSweepDefersADrasticCutUntilToldYes(t *testing.T) {
+func TestSweepHoldsADrasticRuleUntilToldYes(t *testing.T) {
 	s := newSite(t, capped)
 	s.fill("s-small", 1000)
 	s.fill("s-large", 30_000)
-	assert.Regexp(t, `s-large +s\* +0 +30000 +cut deferred`, s.verb(0, "sweep"))
-	assert.Equal(t, [2]int{100, 30_000}, [2]int{s.length("s-small"), s.length("s-large")})
+	assert.Regexp(t, `s-large +s\* +0 +30000 +its rule is held`, s.verb(0, "sweep"))
+	assert.Equal(t, [2]int{1000, 30_000}, [2]int{s.length("s-small"), s.length("s-large")})
 
 	proxy := s.run()
 	c := redistest.Dial(t, proxy.Addr)
@@ -221,8 +221,9 @@ func TestSweepDefersADrasticCutUntilToldYes(t *testing.T) {
 	assert.Equal(t, 30_001, s.length("s-large"))
 	assert.Contains(t, s.verb(0, "sweep --yes --json s-large"), `{"streams":1,"removed":29900,"deferred":0,`)
 	assert.Contains(t, s.verb(1, "sweep s-none"), "s-none is not a stream that a rule governs")
+	s.verb(0, "sweep --yes")
 	require.NoError(t, redistest.Fill(s.redis.Client, "s-large", 1000, nil))
-	redistest.Eventually(t, "the proxy sees that the cut was made", func() bool { return s.length("s-large") < 200 })
+	redistest.Eventually(t, "the proxy follows", func() bool { return s.length("s-large") < 200 })
 }
 
 func TestSweepRemovesNothingThatItCannotAudit(t *testing.T) {

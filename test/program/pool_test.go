@@ -39,7 +39,14 @@ func (s *site) outlivesItsPool(end func()) {
 		require.NoError(s.t, c.Close())
 	}
 	end()
-	assert.Equal(s.t, verdict, redistest.Dial(s.t, proxy.Addr).Do("DEL s"))
+	var next *redistest.Conn
+	redistest.Eventually(s.t, "a client has a live connection", func() bool { // those that were dialled ahead may be dead too
+		next = redistest.Dial(s.t, proxy.Addr)
+		next.Send("PING")
+		_, err := next.Read(make([]byte, len("+PONG\r\n")))
+		return err == nil
+	})
+	assert.Equal(s.t, verdict, next.Do("DEL s"))
 }
 
 func TestALookUpOutlivesTLSConnectionsThatRedisClosed(t *testing.T) {

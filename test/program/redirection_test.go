@@ -18,8 +18,9 @@ import (
 // newClusterOnOnePort has three primaries that only their addresses tell apart.
 func newClusterOnOnePort(t *testing.T, endpointType string) *cluster {
 	c := &cluster{site: newSite(t, "")}
-	if c.redis.ConfigSet(t.Context(), "cluster-preferred-endpoint-type", endpointType).Err() != nil {
-		t.Skip("before Redis 7, redirections always have a host")
+	var hostless []string // before Redis 7, redirections always have a host
+	if c.redis.ConfigSet(t.Context(), "cluster-preferred-endpoint-type", endpointType).Err() == nil {
+		hostless = []string{"--cluster-preferred-endpoint-type", endpointType}
 	}
 	program, err := launch.Find("redis-server", "valkey-server")
 	require.NoError(t, err)
@@ -28,14 +29,11 @@ func newClusterOnOnePort(t *testing.T, endpointType string) *cluster {
 	for _, host := range []string{"127.0.0.2", "127.0.0.3", "127.0.0.4"} {
 		addr := net.JoinHostPort(host, port)
 		ln, err := net.Listen("tcp", addr)
-		if err != nil {
-			t.Skip(err)
-		}
+		require.NoError(t, err, "the loopback interface needs this address")
 		require.NoError(t, ln.Close())
 		cmd := exec.Command(program, slices.Concat(launch.ClusterOptions, []string{
 			"--port", port, "--bind", host, "--cluster-announce-ip", host, "--save", "", "--dir", t.TempDir(),
-			"--cluster-preferred-endpoint-type", endpointType, "--user", redistest.User,
-		}, redistest.Permissions("always"), redistest.Permissions("cluster"))...)
+		}, hostless, []string{"--user", redistest.User}, redistest.Permissions("always"), redistest.Permissions("cluster"))...)
 		require.NoError(t, cmd.Start())
 		t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 		redistest.Eventually(t, "it listens", func() bool {

@@ -32,25 +32,26 @@ func TestCheck(t *testing.T) {
 }
 
 func TestExplainGivesTheProxysOwnVerdictsAndChangesNothing(t *testing.T) {
-	s := newSite(t, capped)
+	s := newSite(t, capped+"[[rule]]\nmatch = 'log'\nmax_len = 100\nunacked = 'drop'")
+	s.verb(0, "sweep") // confirms the rules
 	s.fill("s", 1000)
 	s.fill("s-free", 1000)
 	s.redis.XGroupCreate(t.Context(), "s", "slow", "300")
 	cases := map[string]string{
-		"s":                              "1,000 .* s\\* +300 +slow",
-		"other":                          "No rule applies",
-		"s-new":                          `Rule 's\*' applies: max_len 100`,
-		"XADD s-free maxlen 5 * f v":     `as: XADD s-free MAXLEN ~ 100 \* f v`,
-		"XADD s MAXLEN 5 * f v":          `as: XADD s \* f v`,
-		"XTRIM s MAXLEN 0":               "Refused: RETENTION .* under max_len",
-		"XTRIM s MAXLEN 800":             "as: XTRIM s MINID = 200-1",
-		"XDEL s 500":                     "Refused: .* group slow",
-		"DEL s-free":                     "Passes unchanged",
-		"flushall":                       "Refused: .* group slow",
-		"XGROUP DESTROY s slow":          "Passes unchanged",
-		"GET s":                          "Passes unchanged",
-		"--db 1 DEL s":                   "Passes unchanged",
-		"--json XADD s-free * f \x1b[2J": `"sent":\["XADD","s-free","MAXLEN","~","100","\*","f","\\\\x1b\[2J"\]`,
+		"s":                           "1,000 .* s\\* +300 +slow",
+		"other":                       "No rule applies",
+		"s-new":                       `Rule 's\*' applies: max_len 100`,
+		"XADD log maxlen 5 * f v":     `as: XADD log MAXLEN ~ 100 LIMIT 100000 \* f v`,
+		"XADD s MAXLEN 5 * f v":       `as: XADD s \* f v`,
+		"XTRIM s MAXLEN 0":            "Refused: RETENTION .* under max_len",
+		"XTRIM s MAXLEN 800":          "Runs as the guarded trim",
+		"XDEL s 500":                  "Refused: .* group slow",
+		"DEL s-free":                  "Passes unchanged",
+		"flushall":                    "Refused: .* group slow",
+		"XGROUP DESTROY s slow":       "Passes unchanged",
+		"GET s":                       "Passes unchanged",
+		"--db 1 DEL s":                "Passes unchanged",
+		"--json XADD log * f \x1b[2J": `"sent":\["XADD","log","MAXLEN","~","100","LIMIT","100000","\*","f","\\\\x1b\[2J"\]`,
 	}
 	for range 2 {
 		for words, want := range cases {
@@ -62,17 +63,20 @@ func TestExplainGivesTheProxysOwnVerdictsAndChangesNothing(t *testing.T) {
 	assert.Empty(t, s.audit())
 
 	s.redis.Kill()
-	assert.Regexp(t, `(?s)MAXLEN ~ 100.*takes the stream to be empty`, s.verb(0, "explain XADD s * f v"))
+	assert.Regexp(t, `(?s)MAXLEN ~ 100.*takes the stream to be empty`, s.verb(0, "explain XADD log * f v"))
 }
 
 func TestSweepDoesWhatPlanSaid(t *testing.T) {
-	s := newSite(t, capped+"max_backlog = 500\n[[rule]]\nmatch = 'aged'\nmax_age = '1h'", "--maxmemory-policy", "allkeys-lru")
+	config := "audit_log = 'audit.jsonl'\n[[rule]]\nmatch = 's*'\nexclude = 's-huge'\nmax_len = 100\nmax_backlog = 500\n[[rule]]\nmatch = 'aged'\nmax_age = '1h'\n"
+	s := newSite(t, config, "--maxmemory-policy", "allkeys-lru")
+	s.verb(0, "sweep") // confirms those
+	s.write("config.toml", config+"[[rule]]\nname = 'huge'\nmatch = 's-huge'\nmax_len = 100")
 	for key, n := range map[string]int{"s-over": 5000, "s-under": 50, "s-full": 2000, "s-huge": 30_000, "aged": 10, "jobs:7:in": 3} {
 		s.fill(key, n)
 	}
 	redistest.Dial(t, s.redis.Addr).Pipeline("XGROUP CREATE s-full slow 1000", "EXPIRE s-under 1000", "COPY s-over s-over DB 3", "SET s-text v")
 	text := s.verb(0, "plan")
-	assert.Regexp(t, `(?s)^NEEDS A DECISION.*s-huge .*cut deferred.*s-full .*would be full.*group slow.*not timestamps.*GOVERNED.*s-huge.*s-over.*s-full.*s-under.*`+
+	assert.Regexp(t, `(?s)^NEEDS A DECISION.*rule huge is held.*s-full .*would be full.*group slow.*not timestamps.*GOVERNED.*s-huge.*s-over.*s-full.*s-under.*`+
 		`NO RULE.*jobs:7:in.*match = "jobs:\*".*allkeys-lru.*s-under in database 0 has a TTL`, text)
 
 	s.readOnly()

@@ -186,7 +186,7 @@ func (s *site) busy() {
 	s.fill("s:pinned", 900)
 	s.fill("s:<script>\xff", 40)
 	redistest.Dial(s.t, s.redis.Addr).Pipeline("XGROUP CREATE s:pinned <b>slow 0", "XREADGROUP GROUP <b>slow c COUNT 300 STREAMS s:pinned >", "XGROUP CREATE s:pinned fast $")
-	redistest.Dial(s.t, s.run().Addr).Pipeline("XADD s:capped * secret-field secret-value", "DEL s:pinned", "DEL s:pinned", "GET k")
+	redistest.Dial(s.t, s.run().Addr).Pipeline("XADD s:capped MAXLEN 5 * secret-field secret-value", "DEL s:pinned", "DEL s:pinned", "GET k")
 	s.shows("/", "s:capped")
 }
 

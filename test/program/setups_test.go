@@ -3,7 +3,6 @@ package program_test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -49,7 +48,9 @@ func keepsThePromises(t *testing.T, connect func(user string) redis.UniversalCli
 		require.NoError(t, c.XGroupCreate(ctx, key, "g", "0").Err())
 		write(500)
 		assert.ErrorContains(t, c.Del(ctx, key).Err(), "RETENTION")
-		assert.ErrorContains(t, c.XTrimMaxLen(ctx, key, 100).Err(), "group g")
+		removed, err := c.XTrimMaxLen(ctx, key, 100).Result()
+		require.NoError(t, err)
+		assert.Zero(t, removed, "it stops at the floor")
 		assert.ErrorContains(t, reader.XTrimMaxLen(ctx, key, 100).Err(), "NOPERM", "no new privilege")
 		assert.Equal(t, before+500, reader.XLen(ctx, key).Val(), "nothing lost, and nothing twice")
 
@@ -139,21 +140,19 @@ func (p *producers) kept(c redis.Cmdable, key string) (unconfirmed int) {
 }
 
 func TestMissingPermissionsAreNamedAtTheStart(t *testing.T) {
-	s := newSite(t, "[[rule]]\nmatch = ['o:*', 'q:[a-c]?*']\nmax_age = '1h'\n[rule.reclaim]\nmin_idle = '1h'")
-	needed := slices.Concat(redistest.Permissions("always")[3:], redistest.Permissions("reclaim"))
-	for _, permission := range needed[1:] { // without PING, it does not start at all
-		command, _, _ := strings.Cut(permission[1:], "|")
-		require.NoError(t, s.redis.ACLSetUser(t.Context(), redistest.User, "-"+command).Err())
-	}
+	s := newSite(t, "[[rule]]\nmatch = ['o:*', 'q:[a-c]?*']\nmax_age = '1h'\nmax_bytes = '1GB'\n[rule.reclaim]\nmin_idle = '1h'")
+	needed := strings.Fields("+info +time +select +scan +type +pttl +xlen +xinfo +xrange +xrevrange +xpending +eval +evalsha +xtrim +hmget +hset +del +xdel +unlink +set " +
+		"+xack +xclaim +xgroup +xadd +zadd +zcount +zremrangebyscore +pexpire +memory|usage")
+	require.NoError(t, s.redis.ACLSetUser(t.Context(), redistest.User, "-@all", "+ping").Err()) // without PING, it does not start at all
 	proxy := s.run()
-	redistest.Eventually(t, "it names them all", func() bool { return strings.Contains(proxy.Log(), "needs "+strings.Join(needed[1:], " ")+`"`) })
+	redistest.Eventually(t, "it names them all", func() bool { return strings.Contains(proxy.Log(), "needs "+strings.Join(needed, " ")+`"`) })
 	s.shows("/", "lacks permissions")
 
 	require.NoError(t, s.redis.ACLSetUser(t.Context(), redistest.User, append(needed, "resetkeys", "~o:*")...).Err())
 	redistest.Eventually(t, "it names the keys", func() bool { return strings.Contains(proxy.Log(), `needs ~streamguard:* ~q:[a-c]?*"`) })
 	require.NoError(t, s.redis.ACLSetUser(t.Context(), redistest.User, "~q:[a-c]?*", "~streamguard:*").Err())
 	s.shows("/", "is healthy")
-	assert.Zero(t, s.redis.DBSize(t.Context()).Val(), "asking changes nothing")
+	assert.Equal(t, []string{"streamguard:policies"}, s.redis.Keys(t.Context(), "*").Val(), "asking changes nothing")
 }
 
 func TestAServiceThatHidesItsAdminCommands(t *testing.T) {

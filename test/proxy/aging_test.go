@@ -12,7 +12,7 @@ import (
 
 // These tests are of what the proxy knows going stale, or running out.
 
-func TestOldLeasesAreRenewedBeforeTheyAreUsed(t *testing.T) {
+func TestWritesThatWereReadBeforeAGroupWasMadeTakeNothingFromIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=5\nexact=true")
 	var writes, groups []string
@@ -22,6 +22,9 @@ func TestOldLeasesAreRenewedBeforeTheyAreUsed(t *testing.T) {
 	}
 	c := r.dial()
 	c.Pipeline(writes...)
+	for i := range writes {
+		assert.Equal(t, ":5\r\n", c.Do(fmt.Sprint("XLEN s", i)))
+	}
 	c.Send(slices.Concat([]string{"BLPOP q 1.2", "SELECT 0"}, writes[:100])...) // read long before they are sent
 	r.awaitBlocked(1)
 	r.must(groups...)
@@ -39,7 +42,7 @@ func TestAHugeTransactionCannotOutrunMaxBacklog(t *testing.T) {
 	r := newRig(t, "max_len=10\nmax_backlog=1000")
 	r.must("XGROUP CREATE s g 0 MKSTREAM")
 	commands := []string{"MULTI"}
-	for i := range mostForeseen + 1 {
+	for i := range 10_001 {
 		commands = append(commands, fmt.Sprintf("XADD s%d * f v", i))
 	}
 	c := r.dial()
@@ -50,13 +53,13 @@ func TestAHugeTransactionCannotOutrunMaxBacklog(t *testing.T) {
 	assert.Contains(t, c.Do("EXEC"), "-EXECABORT")
 }
 
-func TestFailedLookUpsEarnNoTrustInTheIndex(t *testing.T) {
+func TestEveryRemovalWhoseLookUpFailsIsRefused(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=10")
 	eventually(t, "the proxy watches Redis", r.server.Redis.Connected)
 	r.sweep()
 	r.must("XADD s 1 f v", "XGROUP CREATE s g 0", "ACL SETUSER streamguard -type")
-	assert.Equal(t, strings.Repeat("R", 3*doubts), outcome(r.dial(), strings.Join(repeat(3*doubts, "DEL s"), "; ")))
+	assert.Equal(t, strings.Repeat("R", 24), outcome(r.dial(), strings.Join(repeat(24, "DEL s"), "; ")))
 }
 
 func TestAWriteThatFailsDoesNotStandInForTheTrimOfOthers(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"streamguard/internal/resp"
-	"streamguard/rules"
 	"streamguard/test/redistest"
 )
 
@@ -215,7 +214,7 @@ type replicatedWrite struct {
 }
 
 func (w replicatedWrite) is(words ...string) bool {
-	return len(w.args) >= len(words) && slices.EqualFunc(w.args[:len(words)], words, rules.Is)
+	return len(w.args) >= len(words) && slices.EqualFunc(w.args[:len(words)], words, resp.Is)
 }
 
 // unmet returns the needs that w does not itself meet.
@@ -234,7 +233,7 @@ func (w replicatedWrite) runOn(t *testing.T, server *redistest.Server) {
 	pipe.Do(ctx, "SELECT", 0)
 	if _, err := pipe.Exec(ctx); redis.HasErrorPrefix(err, "syntax error, LIMIT") {
 		// A "~" is replicated as the exact trim that it came to, with a LIMIT that replicas ignore.
-		i := 2 + slices.IndexFunc(w.args[2:], func(word []byte) bool { return rules.Is(word, "LIMIT") })
+		i := 2 + slices.IndexFunc(w.args[2:], func(word []byte) bool { return resp.Is(word, "LIMIT") })
 		replicatedWrite{w.db, slices.Concat(w.args[:i], w.args[i+2:])}.runOn(t, server)
 	} else if err != nil {
 		t.Logf("%q: %v", w.args, err) // a key may have expired in between
@@ -264,6 +263,7 @@ func replicate(f *testing.F, server *redistest.Server, secret string) func(*test
 			r, err := in.Next()
 			require.Nil(t, err)
 			if r == nil {
+				in.Compact()
 				require.NoError(t, in.Fill(source))
 				continue
 			}

@@ -32,6 +32,8 @@ func outcome(c *redistest.Conn, commands string) string {
 		switch {
 		case strings.HasPrefix(reply, "-RETENTION rule r: ") && strings.Count(reply, "\n") == 1:
 			letters.WriteByte('R')
+		case strings.HasPrefix(reply, "-EXECABORT Transaction discarded because of: RETENTION rule r: "):
+			letters.WriteByte('R')
 		case reply[0] == '-':
 			letters.WriteByte('E')
 		default:
@@ -56,10 +58,10 @@ func TestEveryWayToLoseAProtectedEntryIsRefused(t *testing.T) {
 	if r.redis.Knows("XDELEX") {
 		commands = append(commands, "XDELEX s IDS 1 4", "XDELEX s IDS 1 7 DELREF", "XACKDEL s other IDS 1 4", "DELEX s")
 	}
-	for range 2 { // before the first sweep, and with the index
+	for range 2 { // before the first sweep, and after it
 		for _, command := range commands {
 			assert.Regexp(t, `^-RETENTION rule r: .*group g.*; .+\r\n$`, c.Do(command), command)
-			assert.Equal(t, "..R.E", outcome(c, "MULTI; SET n 1; "+command+"; SET n 2; EXEC"), command)
+			assert.Equal(t, "....R", outcome(c, "MULTI; SET n 1; "+command+"; SET n 2; EXEC"), command)
 		}
 		r.sweep()
 	}
@@ -98,7 +100,7 @@ func TestThePromiseIsGuardedToo(t *testing.T) {
 	r.fill("s", 5)
 	assert.Equal(t, "RR.R.RRR.", outcome(r.dial(), "XDEL s 3; XDEL s 1 5; XDEL s 1 2; XDEL s 3; XDEL s 77; DEL s; EXPIRE s 9; FLUSHDB; DEL s-none"))
 
-	assert.Equal(t, "..RE", outcome(r.dial(), "MULTI; XADD s-new * f v; EXPIRE s-new 9; EXEC"))
+	assert.Equal(t, "...R", outcome(r.dial(), "MULTI; XADD s-new * f v; EXPIRE s-new 9; EXEC"))
 	r.fill("s-long", 5000)
 	assert.Less(t, len(r.seen("XRANGE", func() { assert.Equal(t, "R.", outcome(r.dial(), "XDEL s-long 4998; XDEL s-long 4997")) })), 8)
 
@@ -118,20 +120,22 @@ func TestGuardsJudgeAfterTheCommandsBeforeThem(t *testing.T) {
 		"XDEL s 1 2; XDEL s 1; XDEL s 77; XDEL s-none 1; XDEL s 4 x; XDEL s; XDEL k 1":    "....EEE",
 		"COPY k s DB 99 REPLACE; MULTI; SELECT 99; EXEC; DEL s":                           "E...R",
 		"SET s v BOGUS; SET s v EX x; RENAME s a b; SET s v XX EX 9":                      "EEER",
-		"XACK s g 4 5 6; XGROUP SETID s g $; MULTI; XADD s * f v; DEL s; EXEC":            "....RE",
+		"XACK s g 4 5 6; XGROUP SETID s g $; MULTI; XADD s * f v; DEL s; EXEC":            ".....R",
 		"MULTI; SELECT 1; FLUSHDB; SELECT 0; EXEC":                                        ".....",
-		"COPY s x; MULTI; RENAME x s3; EXPIRE s3 9; DEL s3; FLUSHDB; EXEC":                "...RRRE",
+		"COPY s x; MULTI; RENAME x s3; EXPIRE s3 9; DEL s3; FLUSHDB; EXEC":                "......R",
+		"MULTI; XGROUP DESTROY s g; DEL s; EXEC":                                          "....",
+		"MULTI; DEL s; XGROUP DESTROY s g; EXEC":                                          "...R",
 		"XACK s g 4; XDEL s 4; XDEL s 5":                                                  "..R",
 		"MULTI; XACK s g 4 5; XDEL s 4 5; XTRIM s MINID 6; EXEC":                          ".....",
-		"MULTI; XACK s g 4 x; XDEL s 4; EXEC":                                             "..RE",
-		"MULTI; XACK s other 4; XDEL s 4; EXEC":                                           "..RE",
-		"MULTI; XACK s g 7; XDEL s 7; EXEC":                                               "..RE",
+		"MULTI; XACK s g 4 x; XDEL s 4; EXEC":                                             "...R",
+		"MULTI; XACK s other 4; XDEL s 4; EXEC":                                           "...R",
+		"MULTI; XACK s g 7; XDEL s 7; EXEC":                                               "...R",
 		"MULTI; XACK s g 4; DISCARD; XDEL s 4":                                            "...R",
-		"MULTI; XADD s 10 f v; XDEL s 10; EXEC":                                           "..RE",
-		"MULTI; XGROUP SETID s g 0; XDEL s 1; EXEC":                                       "..RE",
-		"MULTI; SELECT 0; XDEL s 1; EXEC":                                                 "..RE",
-		"MULTI; RENAME k x; XDEL s 1; EXEC":                                               "..RE",
-		"MULTI; XGROUP CREATE s2 g 0 MKSTREAM; EXPIRE s2 9; EXEC":                         "..RE",
+		"MULTI; XADD s 10 f v; XDEL s 10; EXEC":                                           "...R",
+		"MULTI; XGROUP SETID s g 0; XDEL s 1; EXEC":                                       "...R",
+		"MULTI; SELECT 0; XDEL s 1; EXEC":                                                 "....",
+		"MULTI; RENAME k x; XDEL s 1; EXEC":                                               "....",
+		"MULTI; XGROUP CREATE s2 g 0 MKSTREAM; EXPIRE s2 9; EXEC":                         "...R",
 		"MULTI; SELECT 0; RENAME k s-text; EXPIRE s-text 9; DEL s-text; EXEC":             "......",
 		"XACK s g 4 5 6; XGROUP DELCONSUMER s g c; XGROUP DELCONSUMER s g nobody; DEL s":  "...R",
 		"MULTI; XACK s g 4 5 6; XGROUP DELCONSUMER s g c; EXEC":                           "....",
@@ -192,7 +196,7 @@ func TestWhatFrameworksSendIsNeverRefused(t *testing.T) {
 		"Lettuce, Jedis":    "HELLO 3 AUTH default any SETNAME app; CLIENT SETNAME app; SELECT 1; XADD q * f v",
 		"a cache":           "SET a 1; EXPIRE a 9; RENAME a b; MSET a 1 c 2; SADD d 1; SUNIONSTORE e d; SETEX f 9 v; DEL a b c; UNLINK d; FLUSHDB",
 	} {
-		for range 2 { // before the first sweep, and with the index
+		for range 2 { // before the first sweep, and after it
 			r.must("FLUSHALL")
 			assert.Regexp(t, `^\.+$`, outcome(r.dial(), commands), framework)
 			r.sweep()
@@ -200,20 +204,20 @@ func TestWhatFrameworksSendIsNeverRefused(t *testing.T) {
 	}
 }
 
-func TestACacheUnderARuleSoonCostsNoLookUp(t *testing.T) {
+func TestAStreamAmongACachesKeysIsGuardedHoweverItCame(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=100")
 	r.sweep()
 	c := r.dial()
-	start := time.Now()
-	lookUps := r.seen("TYPE", func() { c.Pipeline(slices.Repeat([]string{"SET s1 v", "EXPIRE s1 9", "DEL s1"}, 100)...) })
-	assert.LessOrEqual(t, len(lookUps), doubts+1+int(time.Since(start).Seconds()))
-	assert.Equal(t, "..R", outcome(c, "XGROUP CREATE s2 g 0 MKSTREAM; XADD s2 * f v; DEL s2"), "commands through the proxy feed the index")
+	c.Pipeline(slices.Repeat([]string{"SET s1 v", "EXPIRE s1 9", "DEL s1"}, 100)...)
+	assert.Equal(t, "...R", outcome(c, "SET s1 v; XGROUP CREATE s2 g 0 MKSTREAM; XADD s2 * f v; DEL s2"))
 	r.must("XADD s3 * f v", "XGROUP CREATE s3 g 0")
 	assert.Equal(t, ".R", outcome(c, "XREADGROUP GROUP g c STREAMS s3 >; DEL s3"))
-	r.must("COPY s3 s4")
-	r.sweep()
-	assert.Equal(t, "R", outcome(c, "DEL s4"), "and so do sweeps")
+	r.must("COPY s3 s4", "EXPIRE s4 100")
+	assert.Equal(t, "R", outcome(c, "DEL s4"))
+	assert.Equal(t, "...R", outcome(c, "SET s1 v; EXPIRE s4 200; PERSIST s4; EXPIRE s4 300"), "facts that were looked up ahead allow for what comes between")
+	r.must("XGROUP CREATE s5 g 0 MKSTREAM")
+	assert.Equal(t, "..R", outcome(c, "SET s1 v; XADD s5 * f v; DEL s5"))
 }
 
 func TestClientsChangesAreAudited(t *testing.T) {

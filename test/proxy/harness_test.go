@@ -19,12 +19,15 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/inspect"
 	"streamguard/internal/monitor"
 	"streamguard/internal/reclaim"
-	"streamguard/internal/streams"
+	"streamguard/internal/record"
 	"streamguard/internal/sweep"
+	"streamguard/internal/trim"
 	"streamguard/internal/upstream"
 	"streamguard/proxy"
+	"streamguard/rules"
 	"streamguard/test/redistest"
 )
 
@@ -41,11 +44,9 @@ const (
 		"only clients on the loopback interface. Set a password in Redis, or run CONFIG SET protected-mode no\r\n"
 )
 
-// The proxy's own thresholds.
 const (
-	crowded      = 32     // clients on a lane before it gets a twin
-	doubts       = 8      // look-ups before the index of streams is trusted
-	mostForeseen = 10_000 // keys that are followed through a transaction
+	threads = 2
+	crowded = 32 // clients on a thread before the next gets any
 )
 
 var eventually = redistest.Eventually
@@ -90,13 +91,18 @@ func (r *rig) restart() {
 	}
 	u, err := upstream.New(r.config)
 	require.NoError(r.t, err)
-	own, log := &streams.Redis{Upstream: u}, audit.Open(r.config.AuditLog)
-	keeper, reclaimer := streams.NewKeeper(own, log, r.config.Rules), reclaim.New(own, log)
-	server := proxy.NewServer(r.config, proxy.Parts{Redis: own, Keeper: keeper, Reclaimer: reclaimer, Audit: log, Monitor: monitor.New(u.Connected)})
-	r.server, r.sweeper = server, &sweep.Sweeper{Redis: own, Keeper: keeper, Reclaimer: reclaimer}
+	own, log := &inspect.Redis{Upstream: u}, audit.Open(r.config.AuditLog)
+	policies, reclaimer := record.New(own, log, r.config.Rules), reclaim.New(own, log)
+	trimmer := trim.New(own, log, policies.Rules)
+	parts := proxy.Parts{Redis: own, Record: policies, Trimmer: trimmer, Reclaimer: reclaimer, Audit: log, Monitor: monitor.New(u.Connected, policies.Rules)}
+	server, err := proxy.NewServer(r.config, parts, threads)
+	require.NoError(r.t, err)
+	r.server, r.sweeper = server, &sweep.Sweeper{Redis: own, Record: policies, Trimmer: trimmer, Reclaimer: reclaimer}
+	require.NoError(r.t, policies.Judge(r.t.Context()))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { keeper.Run(ctx) })
+	running.Go(func() { trimmer.Run(ctx) })
+	running.Go(func() { u.Watch(ctx, func() { trimmer.Table.SetSwept(nil) }) })
 	running.Go(func() {
 		defer cancel()
 		_ = server.Serve(ln)
@@ -110,9 +116,9 @@ func (r *rig) restart() {
 	})
 }
 
-func (r *rig) sweep() (reports []streams.Report) {
+func (r *rig) sweep() (reports []*trim.Report) {
 	r.t.Helper()
-	require.NoError(r.t, r.sweeper.Pass(r.t.Context(), func(report streams.Report) { reports = append(reports, report) }))
+	require.NoError(r.t, r.sweeper.Pass(r.t.Context(), rules.AnyDB, func(report *trim.Report) { reports = append(reports, report) }))
 	return reports
 }
 

@@ -2,8 +2,8 @@ package proxy_test
 
 import (
 	"fmt"
+	"io"
 	"net"
-	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -178,13 +178,10 @@ func TestProtectedModeTurnsRemoteClientsAway(t *testing.T) {
 func TestRedisRefusingAConnectionIsPassedOn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=10")
-	eventually(t, "the proxy watches Redis", func() bool { return strings.Count(r.redis.ClientList(t.Context()).Val(), "\n") == 2 })
-	require.NoError(t, r.redis.ConfigSet(t.Context(), "maxclients", "3").Err())
-	var first *redistest.Conn
-	eventually(t, "one client gets in, though no lane can", func() bool {
-		first = r.dial()
-		return first.Do("PING") == "+PONG\r\n"
-	})
+	eventually(t, "a connection is ready for a client", func() bool { return strings.Contains(r.redis.ClientList(t.Context()).Val(), "cmd=reset") })
+	require.NoError(t, r.redis.ConfigSet(t.Context(), "maxclients", "1").Err())
+	first := r.dial()
+	assert.Equal(t, "+PONG\r\n", first.Do("PING"), "one client gets in, though no lane can")
 	assert.Contains(t, r.dial().Do("PING"), "max number of clients")
 	assert.Equal(t, "+PONG\r\n", first.Do("PING"))
 }
@@ -194,6 +191,33 @@ func TestACrowdedLaneGetsATwinForEachThread(t *testing.T) {
 	r := newRig(t, "max_len=10")
 	for clients := 1; clients <= 3*crowded; clients++ {
 		r.dial().Do("XADD s * f v")
-		require.Len(t, r.lanes(), min(runtime.GOMAXPROCS(0), (clients+crowded-1)/crowded))
+		require.Len(t, r.lanes(), min(threads, (clients+crowded-1)/crowded))
+	}
+}
+
+func TestAClientThatDoesNotReadHoldsNobodyUp(t *testing.T) {
+	r := newRig(t, "max_len=100")
+	require.NoError(t, r.redis.Set(t.Context(), "big", strings.Repeat("v", 1<<20), 0).Err())
+	deaf, other := r.dial(), r.dial()
+	deaf.Send(append(repeat(200, "GET big"), "XADD s 1 f v", "XGROUP CREATE s g $")...)
+	eventually(t, "Redis has answered", func() bool { return r.length("s") == 1 })
+	assert.Equal(t, "+PONG\r\n", other.Do("PING"))
+	assert.Regexp(t, `omem=[12]\d{8} `, r.redis.ClientList(t.Context()).Val(), "the replies wait in Redis")
+	assert.Equal(t, ":1\r\n", other.Pipeline("MULTI", "DEL s", "EXEC")[2][len("*1\r\n"):], "nor does a write whose reply it has not read")
+}
+
+func TestAnXADDIsParsedDecidedAndRewrittenWithoutAllocating(t *testing.T) {
+	const writes = 20_000
+	for _, rule := range []string{"", "unacked='drop'"} {
+		c := newRig(t, "max_len=10_000_000\n"+rule).dial()
+		c.Do("XADD s 9000000000000-1000000 f v") // so that all replies are as long
+		pipeline := []byte(strings.Repeat(redistest.Encode("XADD s NOMKSTREAM MAXLEN ~ 5 * f "+strings.Repeat("v", 64)), writes))
+		replies := make([]byte, writes*len("$21\r\n9000000000000-1000001\r\n"))
+		allocations := testing.AllocsPerRun(3, func() {
+			_, _ = c.Write(pipeline) // the read fails too
+			_, err := io.ReadFull(c, replies)
+			require.NoError(t, err)
+		})
+		assert.Less(t, allocations, writes/10.0, "all that the process allocated meanwhile")
 	}
 }

@@ -14,25 +14,25 @@ import (
 
 func TestPromise2OnePolicy(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, "max_len=1000")
+	r := newRig(t, "max_len=1000\nunacked='drop'")
 	c := r.dial()
 	forms := [][2]string{
-		{"XADD s * f v", "XADD s MAXLEN ~ 1000 * f v"},
-		{"xadd s maxlen 1 * f v", "xadd s MAXLEN ~ 1000 * f v"},
-		{"XADD s LIMIT 0 MaxLen ~ 999999 NoMkStream * f v", "XADD s MAXLEN ~ 1000 NOMKSTREAM * f v"},
-		{"XADD s MINID = 99999999999999 * MAXLEN 0", "XADD s MAXLEN ~ 1000 * MAXLEN 0"},
-		{"XADD s MAXLEN\x00x 0 * f v", "XADD s MAXLEN ~ 1000 * f v"},
+		{"XADD s * f v", "XADD s MAXLEN ~ 1000 LIMIT 100000 * f v"},
+		{"xadd s maxlen 1 * f v", "xadd s MAXLEN ~ 1000 LIMIT 100000 * f v"},
+		{"XADD s LIMIT 0 MaxLen ~ 999999 NoMkStream * f v", "XADD s MAXLEN ~ 1000 LIMIT 100000 NOMKSTREAM * f v"},
+		{"XADD s MINID = 99999999999999 * MAXLEN 0", "XADD s MAXLEN ~ 1000 LIMIT 100000 * MAXLEN 0"},
+		{"XADD s MAXLEN\x00x 0 * f v", "XADD s MAXLEN ~ 1000 LIMIT 100000 * f v"},
 		{"XADD other MAXLEN 1 * f v", "XADD other MAXLEN 1 * f v"},
 	}
 	if r.redis.Knows("XIDMPRECORD") {
 		forms = append(forms,
-			[2]string{"XADD s IDMP MAXLEN 0 MINID 1 * f v", "XADD s MAXLEN ~ 1000 IDMP MAXLEN 0 * f v"},
-			[2]string{"XADD s MAXLEN 1 ACKED IDMPAUTO p * f v", "XADD s KEEPREF MAXLEN ~ 1000 IDMPAUTO p * f v"})
+			[2]string{"XADD s IDMP MAXLEN 0 MINID 1 * f v", "XADD s MAXLEN ~ 1000 LIMIT 100000 IDMP MAXLEN 0 * f v"},
+			[2]string{"XADD s MAXLEN 1 ACKED IDMPAUTO p * f v", "XADD s KEEPREF MAXLEN ~ 1000 LIMIT 100000 IDMPAUTO p * f v"})
 	}
 	for _, form := range forms {
 		assert.Equal(t, form[1:], r.seen("XADD", func() { assert.Equal(t, byte('$'), c.Do(form[0])[0]) }))
 	}
-	assert.Equal(t, []string{"XADD s MAXLEN ~ 1000 * f v"}, r.seen("XADD", func() {
+	assert.Equal(t, []string{"XADD s MAXLEN ~ 1000 LIMIT 100000 * f v"}, r.seen("XADD", func() {
 		c.SendRaw(`"\x58ADD" s "MAX\x4cEN" 0 * f v` + "\r\n")
 		c.Reply()
 	}))
@@ -57,8 +57,8 @@ func TestASingleProducerNeverSeesTheCapExceeded(t *testing.T) {
 
 func TestMaxTrimBoundsAnInjectedTrim(t *testing.T) {
 	t.Parallel()
-	for rule, want := range map[string]string{"": "XADD s MAXLEN ~ 10 LIMIT 200 * f v", "exact=true": "XADD s * f v"} {
-		r := newRig(t, "max_len=10\nmax_trim=200\n"+rule)
+	for rule, want := range map[string]string{"": "XADD s MAXLEN ~ 10 LIMIT 200 * f v", "exact=true": "XADD s MAXLEN ~ 10 LIMIT 200 * f v"} {
+		r := newRig(t, "max_len=10\nmax_trim=200\nunacked='drop'\n"+rule)
 		r.must("ACL SETUSER streamguard -@scripting") // so that no other trim gets there first
 		r.fill("s", 1000)
 		assert.Equal(t, []string{want}, r.seen("XADD", func() { r.dial().Do("XADD s * f v") }))
@@ -148,9 +148,9 @@ func TestAllowTrimLetsATighterClauseHold(t *testing.T) {
 	for range 20 {
 		c.Do("XADD s MAXLEN 5 * f v")
 	}
-	assert.Equal(t, 5, r.length("s"))
+	assert.Equal(t, ":5\r\n", c.Do("XLEN s"))
 	c.Do(fmt.Sprint("XADD s MINID ", time.Now().Add(time.Hour).UnixMilli(), " * f v"))
-	assert.Equal(t, 6, r.length("s"), "an impossible threshold does not hold")
+	assert.Equal(t, ":6\r\n", c.Do("XLEN s"), "an impossible threshold does not hold")
 	assert.Equal(t, ":6\r\n", c.Do("XTRIM s MAXLEN 0"))
 
 	r.fill("s2", 50)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"streamguard/internal/audit"
+	"streamguard/rules"
 	"streamguard/test/redistest"
 )
 
@@ -42,7 +43,7 @@ func TestPromise3NoGroupLosesAnEntry(t *testing.T) {
 	r.settlesAt("s", 2600)
 	r.sweep()
 	assert.Equal(t, 2600, r.length("s"), "the pending entry holds the floor")
-	assert.Contains(t, r.dial().Do("XTRIM s MAXLEN 100"), "group reading has yet to read or acknowledge; trim no further than MINID 401-0")
+	assert.Equal(t, ":0\r\n", r.dial().Do("XTRIM s MAXLEN 100"))
 
 	r.must("XACK s reading 401")
 	assert.Len(t, r.consume("reading", 0), 2300)
@@ -105,7 +106,7 @@ func TestASweepNoticesAGroupCreatedAroundTheProxy(t *testing.T) {
 	assert.Equal(t, 1100, r.length("s"))
 }
 
-func TestNoLeaseOutlivesRedis(t *testing.T) {
+func TestNothingThatWasKnownOutlivesRedis(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_len=100")
 	r.fill("s", 3000)
@@ -116,15 +117,6 @@ func TestNoLeaseOutlivesRedis(t *testing.T) {
 	eventually(t, "the snapshot is loaded", func() bool { return r.direct().Do("XLEN s") == ":3000\r\n" })
 	assert.Equal(t, ".R", outcome(r.dial(), "XADD s * f v; DEL s2"))
 	assert.Equal(t, 3001, r.length("s"))
-}
-
-func TestAnOldStreamThatIsRenamedIntoARuleHasItsCutDeferred(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, "max_len=100")
-	r.fill("old", 30_000)
-	r.sweep()
-	r.dial().Do("RENAME old s")
-	assert.True(t, r.sweep()[0].Deferred)
 }
 
 func TestATTLThatWasAlreadySetIsReported(t *testing.T) {
@@ -163,7 +155,8 @@ func TestAFullStreamRefusesWritesUntilRoomIsMade(t *testing.T) {
 	for i := range 600 {
 		require.Equal(t, byte('$'), c.Do(fmt.Sprint("XADD s ", 7+i, " f v"))[0])
 	}
-	assert.Equal(t, "-STREAMFULL rule r: the backlog is at max_backlog, and group stuck still needs entries from 7-0 on; "+
+	assert.Equal(t, "-STREAMFULL rule r: the backlog is at max_backlog, which is to a stream what "+
+		`"OOM command not allowed when used memory > 'maxmemory'" is to Redis; group stuck still needs entries from 7-0 on; `+
 		"let it catch up, or free the stream with: streamguard release s stuck\r\n", c.Do("XADD s * f v"))
 	assert.Contains(t, c.Pipeline("MULTI", "SET k v", "XADD s * f v", "EXEC")[3], "EXECABORT")
 	assert.Equal(t, 600, r.length("s"))
@@ -338,15 +331,18 @@ func TestAMistypedLimitWipesOutNoHistory(t *testing.T) {
 	t.Parallel()
 	for _, rule := range []string{"max_len=100", "max_len=100\nunacked='drop'", "max_age='1s'", "max_bytes='1kB'", "max_len=1\nmax_backlog=10\nwhen_full='drop'"} {
 		r := newRig(t, rule)
+		r.must("FLUSHALL") // with the record
 		if r.fillAged("s", 50_000, time.Hour); r.config.Rules[0].DropWhenFull {
 			r.must("XGROUP CREATE s g 0")
 		}
+		r.restart()
 		r.produce("s", 1)
 		assert.True(t, r.sweep()[0].Deferred, rule)
 		r.produce("s", 1000)
-		r.settlesAt("s", 50_000)
+		r.sweep()
+		assert.Equal(t, 51_001, r.length("s"), rule)
 
-		r.sweeper.Force = true
+		require.NoError(t, r.server.Record.Confirm(t.Context(), func(*rules.Rule) rules.Hold { return rules.Hold{} }))
 		assert.False(t, r.sweep()[0].Deferred, rule)
 		assert.Less(t, r.length("s"), 1200, rule)
 		assert.Len(t, r.audited(audit.Defer), 1, rule)

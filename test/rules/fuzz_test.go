@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"streamguard/internal/command"
 	"streamguard/internal/resp"
 	"streamguard/rules"
 	"streamguard/test/redistest"
@@ -45,7 +46,7 @@ func FuzzGrammar(f *testing.F) {
 			require.Equal(t, ":1\r\n", c.Reply())
 			return outcome{c.Reply(), resp.Elements([]byte(c.Reply())), c.Reply()}
 		}
-		var o rules.Options
+		var o command.Options
 		args := bytes.Split(append([]byte("XTRIM s "), line...), []byte(" "))
 		if o.ParseTrim(args); add {
 			args[0] = []byte("XADD")
@@ -68,8 +69,8 @@ func FuzzGrammar(f *testing.F) {
 		}
 		require.Equal(t, got, again, "%q became %q", args, withTrim(args, &o, o.Trim))
 		if add {
-			var none rules.Trim
-			none.Strip(&o.Trim)
+			none := o.Trim
+			new(rules.Rule).Rewrite(&none)
 			stripped := run(withTrim(args, &o, none))
 			require.Equal(t, got.reply, stripped.reply)
 			require.Len(t, stripped.entries, len(entries)+1, "%q trims without its clause", args)
@@ -87,7 +88,7 @@ type outcome struct {
 func (o outcome) failed() bool { return o.reply[0] == '-' }
 
 // withTrim writes a parsed command anew, with the given clause.
-func withTrim(args [][]byte, o *rules.Options, trim rules.Trim) [][]byte {
+func withTrim(args [][]byte, o *command.Options, trim rules.Trim) [][]byte {
 	words := trim.AppendWords(nil)
 	if o.NoMkStream {
 		words = append(words, " NOMKSTREAM"...)

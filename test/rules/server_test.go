@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"streamguard/internal/command"
 	"streamguard/internal/resp"
 	"streamguard/rules"
 	"streamguard/test/redistest"
@@ -86,7 +87,7 @@ func TestGrammarAgreesWithTheServer(t *testing.T) {
 		for i, word := range words {
 			args[i] = []byte(word)
 		}
-		var o rules.Options
+		var o command.Options
 		if o.ParseTrim(args); add {
 			o.ParseAdd(args)
 		}

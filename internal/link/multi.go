@@ -1,0 +1,69 @@
+package link
+
+import (
+	"bytes"
+
+	"streamguard/internal/resp"
+)
+
+// A multi follows the commands that Redis has queued since MULTI, so that each can be given its
+// part of EXEC's reply.
+type multi struct {
+	queued   int64
+	rejected bool
+	waiting  []waiter
+}
+
+type waiter struct {
+	position int64
+	done     func([]byte) []byte
+	whole    bool
+}
+
+func (m *multi) note(e *Expect, line []byte) {
+	m.rejected = m.rejected || line[0] == '-'
+	if string(line) != "+QUEUED\r\n" {
+		return
+	}
+	if e.Done != nil && !e.Early {
+		m.waiting = append(m.waiting, waiter{m.queued, e.Done, e.Whole})
+		e.Done = nil
+	}
+	m.queued++
+}
+
+// parts returns what to expect after the first line of EXEC's reply, or nil if nothing waits for it.
+func (m *multi) parts(exec *Expect, line []byte) (parts []Expect) {
+	waiting, queued := m.waiting, m.queued
+	m.waiting = nil
+	if n, _ := resp.ParseInt(bytes.TrimSpace(line[1:])); line[0] != '*' || n != queued || len(waiting) == 0 {
+		return nil
+	}
+	position := int64(0)
+	skipTo := func(next int64) {
+		if next > position {
+			parts = append(parts, Expect{client: exec.client, Muted: exec.Muted, count: next - position})
+		}
+		position = next + 1
+	}
+	for _, w := range waiting {
+		skipTo(w.position)
+		parts = append(parts, Expect{client: exec.client, Muted: exec.Muted, count: 1, Done: w.done, Whole: w.whole})
+	}
+	skipTo(queued)
+	return parts
+}
+
+// BeginMulti must be called from the Done of a MULTI that Redis has accepted.
+func (c *Client) BeginMulti() { c.multi = multi{} }
+
+// Rejected reports whether Redis has answered a command since MULTI with an error.
+func (c *Client) Rejected() bool { return c.multi.rejected }
+
+// RanUncounted follows an EXEC that ran, and whose reply could not be split: each command that waits is told "+OK".
+func (c *Client) RanUncounted() {
+	for _, w := range c.multi.waiting {
+		w.done([]byte("+OK\r\n"))
+	}
+	c.multi.waiting = nil
+}

@@ -1,0 +1,133 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"streamguard/internal/audit"
+	"streamguard/internal/inspect"
+	"streamguard/rules"
+)
+
+// Judge gives the config's rules their verdict, unless theirs is the newest policy in the record.
+func (r *Record) Judge(ctx context.Context) error {
+	if err := r.CheckVersion(ctx); err != nil {
+		return err
+	}
+	was, err := r.Rules().Held(), r.judge(ctx)
+	if errors.Is(err, errNotKept) {
+		if r.redis.Mode == inspect.Full {
+			slog.Error(r.Trouble().Error())
+		}
+		err = r.judge(ctx)
+	}
+	for _, rule := range r.Rules().Held() {
+		if err == nil && r.redis.Mode == inspect.Full && !slices.ContainsFunc(was, func(old *rules.Rule) bool { return old.Name == rule.Name && r.Trouble() != nil }) {
+			slog.Warn(rule.HoldNotice())
+			r.audit.Record(audit.Event{Action: audit.Defer, Rule: rule.Name, Error: rule.HoldNotice()})
+		}
+	}
+	return err
+}
+
+// CheckVersion returns an error if Redis is too old to enforce rules on. They then only observe.
+func (r *Record) CheckVersion(ctx context.Context) error {
+	if len(r.policy) == 0 || r.redis.Mode != inspect.Full {
+		return nil
+	}
+	err := r.redis.CheckVersion(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if tooOld := errors.Is(err, inspect.ErrTooOld); tooOld != r.tooOld && (tooOld || err == nil) {
+		r.tooOld = tooOld
+		r.trouble.Store(&err)
+		r.publish()
+	}
+	return err
+}
+
+func (r *Record) judge(ctx context.Context) error {
+	if err := r.Refresh(ctx); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	judged, newest, lasting := slices.Clone(r.policy), r.known.index(r.policy) == 0, r.denied.IsZero()
+	r.mu.Unlock()
+	if len(judged) == 0 || newest && (lasting || r.Rules().Held() == nil) {
+		return nil
+	}
+	judgements, err := r.Weigh(ctx)
+	if err != nil {
+		return err
+	}
+	for i := range judged {
+		judged[i].Hold = judgements[i].Hold()
+	}
+	return r.update(ctx, func(known policies) policies {
+		if lasting && known.index(judged) == 0 { // another process was first, and an operator may have confirmed it since
+			return known
+		}
+		return append(policies{judged}, known...)
+	})
+}
+
+var errMoving = errors.New("keys are moving between the Cluster's nodes")
+
+// Weigh makes one pass over Redis, and returns what each of the config's rules would do to the
+// streams whose limits it tightens.
+func (r *Record) Weigh(ctx context.Context) ([]rules.Judgement, error) {
+	in := r.Rules()
+	judgements, index := make([]rules.Judgement, len(in.Set)), map[*rules.Rule]int{}
+	for i, rule := range in.Set {
+		index[rule] = i
+	}
+	// Without a record, every start would take a group that lags for a reason to hold.
+	atOnce := r.Trouble() != nil
+	placement, steady := r.redis.Placement(ctx)
+	dbs, err := r.redis.Databases(ctx, in.Set, nil)
+	unlisted := inspect.EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
+		var streams []*rules.Stream
+		var pasts []rules.Past
+		for _, key := range keys {
+			rule, past := in.Matcher.For(db, []byte(key)), in.Record.For(db, []byte(key))
+			if rule != nil && !rule.Observe && (rule.TighterThan(past.Rule) || !past.Bounded) {
+				streams, pasts = append(streams, &rules.Stream{Name: rules.Name{DB: db, Key: key}, Rule: rule}), append(pasts, past)
+			}
+		}
+		impacts := make([]rules.Impact, len(streams))
+		r.redis.Resolve(ctx, streams, func(i int) { impacts[i] = streams[i].Impact(atOnce && pasts[i].Rule == nil) })
+		for i, s := range streams {
+			if err == nil {
+				err = s.Err
+				judgements[index[s.Rule]].Add(s, pasts[i], impacts[i])
+			}
+		}
+		return err == nil
+	})
+	if err == nil && unlisted == nil && r.redis.Mode == inspect.Full {
+		if after, still := r.redis.Placement(ctx); !steady || !still || after != placement {
+			err = errMoving
+		}
+	}
+	return judgements, errors.Join(err, unlisted)
+}
+
+// Confirm gives each rule of the config the hold that remains returns for it. They must have been judged.
+func (r *Record) Confirm(ctx context.Context, remains func(*rules.Rule) rules.Hold) error {
+	set := r.Rules().Set
+	return r.update(ctx, func(known policies) policies {
+		at := known.index(r.policy)
+		if at < 0 {
+			return known
+		}
+		confirmed := slices.Clone(known[at])
+		for i := range confirmed {
+			rule := *set[i]
+			rule.Hold = confirmed[i].Hold
+			confirmed[i].Hold = remains(&rule)
+		}
+		return append(policies{confirmed}, known...)
+	})
+}

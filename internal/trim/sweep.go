@@ -1,0 +1,102 @@
+package trim
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"streamguard/internal/audit"
+	"streamguard/internal/inspect"
+	"streamguard/rules"
+)
+
+// A Report is what a sweep did to one stream.
+type Report struct {
+	DB          int    `json:"db"`
+	Key         string `json:"key"`
+	Rule        string `json:"rule"`
+	Length      int64  `json:"length"`
+	Removed     int64  `json:"removed"`
+	WouldRemove int64  `json:"would_remove,omitempty"` // if the rule only observes
+	Deferred    bool   `json:"deferred"`               // its rule's limits are held
+	Failed      bool   `json:"failed"`
+	Note        string `json:"note,omitempty"`
+	Observed    bool   `json:"observed,omitempty"`
+	Full        bool   `json:"full"`
+
+	Name                        rules.Name `json:"-"`
+	Group                       string     `json:"-"` // the rest is as in rules.Status
+	Fits, Backlog, BacklogLimit int64      `json:"-"`
+}
+
+// Fullness returns the backlog as a share of max_backlog.
+func (r *Report) Fullness() float64 { return float64(r.Backlog) / float64(max(1, r.BacklogLimit)) }
+
+// Sweep holds the streams at keys to the rules that ruleFor gives them, in short steps, and
+// reports on each that exists and has one. pace is told of all the time spent looking.
+func (t *Trimmer) Sweep(ctx context.Context, db int, keys []string, ruleFor func(int, []byte) *rules.Rule, pace func(time.Duration)) (all []*Report) {
+	for keys := range slices.Chunk(keys, inspect.Batch) {
+		var open []*Report
+		for _, key := range keys {
+			open = append(open, &Report{DB: db, Key: rules.Escape(key), Name: rules.Name{DB: db, Key: key}})
+		}
+		all = append(all, open...)
+		for len(open) > 0 && ctx.Err() == nil {
+			open = t.sweepStep(ctx, open, ruleFor, pace)
+		}
+	}
+	return slices.DeleteFunc(all, func(r *Report) bool { return r.Rule == "" })
+}
+
+// sweepStep visits each stream once, and returns those that need another visit.
+func (t *Trimmer) sweepStep(ctx context.Context, open []*Report, ruleFor func(int, []byte) *rules.Rule, pace func(time.Duration)) (unfinished []*Report) {
+	var visits []*visit
+	var reports []*Report
+	for _, r := range open {
+		if rule := ruleFor(r.DB, []byte(r.Name.Key)); rule != nil {
+			v := newVisit(t.Table.Begin(r.Name, rule), rule)
+			v.outcome.Swept = true
+			v.Has(rule.Troubles() | rules.Kind)
+			visits, reports = append(visits, v), append(reports, r)
+		}
+	}
+	looking := t.visit(ctx, visits, audit.Sweep) + t.observe(ctx, visits, reports)
+	for i, v := range visits {
+		r, rule, status := reports[i], v.Rule, &v.outcome.Status
+		// If writers outrun the cuts, the stream must not hold up the pass.
+		if v.outcome.Unfinished && (r.Removed == 0 || v.Len < r.Length) {
+			unfinished = append(unfinished, r)
+		}
+		if v.Exists || v.Err != nil {
+			r.Rule, r.Observed, r.Deferred = rule.Name, rule.Observe, rule.Hold.Limits != ""
+		}
+		r.Length, r.Removed, r.Failed, r.Note = v.Len, r.Removed+v.removed, v.Err != nil, v.outcome.Problem
+		r.Full, r.Group, r.Fits, r.Backlog, r.BacklogLimit = status.Full, status.Group, status.Fits, status.Backlog, status.BacklogLimit
+	}
+	if len(unfinished) == 0 { // the look-ups between the steps of a cut are part of the cut
+		pace(looking)
+	}
+	return unfinished
+}
+
+// observe audits what rules in observe mode would have removed, and returns how long that took.
+func (t *Trimmer) observe(ctx context.Context, visits []*visit, reports []*Report) time.Duration {
+	start, streams := time.Now(), make([]*rules.Stream, len(visits))
+	for i, v := range visits {
+		streams[i] = v.Stream
+	}
+	t.Redis.Resolve(ctx, streams, func(i int) {
+		if v := visits[i]; v.Rule.Observe {
+			f := v.Forecast()
+			reports[i].WouldRemove, v.outcome.Status.Backlog, v.outcome.Status.Group = f.Remove, f.Backlog, f.Group
+		}
+	})
+	for i, v := range visits {
+		if v.Err == nil && reports[i].WouldRemove > 0 {
+			e := v.event(audit.Sweep)
+			e.Removed = reports[i].WouldRemove
+			t.audit.Record(e)
+		}
+	}
+	return time.Since(start)
+}
