@@ -14,6 +14,7 @@ var (
 	plainLimit = fmt.Sprint("max_len = ", maxLen)
 	plainRule  = rule("*", plainLimit)
 	capped     = streamguard(plainRule)
+	injecting  = streamguard(plainRule + "unacked = 'drop'")
 	// The peers' clients send the trim that streamguard adds.
 	trim  = []string{"MAXLEN", "~", strconv.Itoa(maxLen)}
 	write = xadd(streamKey, smallValue)
@@ -42,7 +43,7 @@ func peers(s side, ours step) []side {
 }
 
 func loads() []load {
-	return slices.Concat(producerLoads(), setupLoads(), ruleLoads(), consumerLoads(), otherLoads())
+	return slices.Concat(producerLoads(), injectedLoads(), chatLoads(), setupLoads(), ruleLoads(), consumerLoads(), otherLoads())
 }
 
 func producerLoads() []load {
@@ -64,11 +65,33 @@ func producerLoads() []load {
 			sides: peers(side{command: xadd(anyKey, smallValue)}, capped)},
 		{id: "xadd-streams", title: "XADD to 100,000 streams, 50 clients 16 deep", clients: 50, depth: 16, commands: 400_000, keys: manyStreams, portable: true,
 			sides: peers(side{command: xadd(anyKey, smallValue), prepare: writeToEach, warm: writeToEach}, capped)},
+		{id: "xadd-varied", title: "XADD of 16 B to 4 KiB to 1,000 streams, 50 clients 16 deep", clients: 50, depth: 16, commands: 300_000, keys: 1000,
+			sides: peers(side{command: write, drive: crowd(vary)}, capped)},
 		{id: "go-redis", title: "XADD from go-redis as an ACL user on database 1, 50 goroutines", clients: 50, depth: 1, commands: 60_000,
 			sides: peers(side{command: write, prepare: asUser, drive: goRedis}, capped)},
 		{id: "multi", title: "XADD in MULTI/EXEC batches of 100, 50 clients", clients: 50, depth: 100, commands: 600_000, portable: true,
 			sides: peers(side{command: write, drive: crowd(transact)}, capped)},
 	}
+}
+
+// injectedLoads are some of the producers' again, under a rule that protects nothing.
+func injectedLoads() (all []load) {
+	for _, l := range producerLoads() {
+		if kind := strings.TrimPrefix(l.id, "xadd-"); slices.Contains([]string{"50", "50x16", "4x128", "1000", "new", "streams"}, kind) {
+			l.id, l.title, l.portable = "injected-"+kind, "Injected: "+l.title, false
+			l.sides = []side{l.sides[0], l.sides[1], l.sides[2].through("streamguard", injecting)}
+			all = append(all, l)
+		}
+	}
+	return all
+}
+
+func chatLoads() []load {
+	chats := func(id, with string, ours step) load {
+		return load{id: id, title: "A stream for each chat, XADD and EXPIRE for each token" + with + ", 20 clients", clients: 20, depth: 2, commands: 80_000,
+			sides: peers(side{command: write, drive: crowd(chat)}, ours)}
+	}
+	return []load{chats("chat", "", capped), chats("chat-allowed", ", expiries allowed", streamguard(plainRule+"allow = ['expire']"))}
 }
 
 // ruleLoads compare streamguard with itself. They are pipelined, or the cost of system calls would hide the difference.
@@ -123,6 +146,8 @@ func consumerLoads() []load {
 		}},
 		{id: "xack-xdel", title: "XACK then XDEL of one entry, 50 clients", clients: 50, depth: 1, commands: 20_000, portable: true,
 			sides: peers(side{drive: crowd(ackThenDelete), prepare: stranded}, streamguard(roomy))},
+		{id: "read-ack", title: "XREADGROUP then XACK of one entry, 50 clients", clients: 50, depth: 1, commands: 30_000, portable: true,
+			sides: peers(loop, streamguard(roomy))},
 		{id: "reclaim-quiet", title: "Read and acknowledge with nothing stuck, 50 clients", clients: 50, depth: 1, commands: 30_000,
 			sides: []side{loop.through("no reclaim", streamguard(roomy)), loop.through("reclaim", reclaiming(time.Minute))}},
 		{id: "reclaim-recover", title: "Recover stranded entries 100 at a time, 1 client", clients: 1, depth: 100, commands: 100_000, sides: []side{
@@ -135,20 +160,28 @@ func consumerLoads() []load {
 func otherLoads() []load {
 	cache := func(command ...string) load {
 		s := side{command: command, prepare: fillCache}
-		return load{id: strings.ToLower(command[0]), title: command[0] + " on 10,000 strings, 50 clients 16 deep",
-			clients: 50, depth: 16, commands: 800_000, keys: 10_000, portable: true,
+		return load{id: strings.ToLower(command[0]), title: command[0] + " on 10,000 strings under a rule, 50 clients 16 deep",
+			clients: 50, depth: 16, commands: 400_000, keys: 10_000, portable: true,
 			sides: slices.Insert(peers(s, capped), 2, s.through("twemproxy", twemproxy))}
 	}
+	ungoverned := cache("SET", anyKey, smallValue)
+	ungoverned.id, ungoverned.title, ungoverned.portable = "set-ungoverned", "SET on 10,000 ungoverned strings, 50 clients 16 deep", false
+	ungoverned.sides[3].proxy = streamguard(rule("orders:*", plainLimit))
 	return []load{
 		{id: "xrange", title: "XRANGE of 10,000 entries, 4 clients", clients: 4, depth: 1, commands: 200, portable: true,
 			sides: peers(side{prepare: fillToCap, drive: crowd(readAll)}, capped)},
 		{id: "pubsub", title: "50 publishers to 4 subscribers, end to end", clients: 50, depth: 1, commands: 60_000, portable: true,
 			sides: peers(side{command: []string{"PUBLISH", streamKey, smallValue}, drive: crowd(repeat, subscriber, subscriber, subscriber, subscriber)}, capped)},
+		{id: "get", title: "GET on 10,000 strings, 50 clients", clients: 50, depth: 1, commands: 70_000, keys: 10_000, portable: true,
+			sides: peers(side{command: []string{"GET", anyKey}, prepare: fillCache}, capped)},
+		ungoverned,
 		cache("SET", anyKey, smallValue),
 		cache("DEL", anyKey),
 		cache("EXPIRE", anyKey, "1000"),
 		{id: "idle", title: "The proxy's memory with 10,000 idle clients", clients: idleClients, sides: peers(side{command: write, drive: sitIdle}, capped)[1:]},
 		{id: "sweep", title: "sweep over 1,000,000 keys, 10,000 of them streams over their cap", job: sweep},
+		{id: "expired", title: "The background sweeper on 200,000 expired streams", job: clearExpired},
+		{id: "many-rules", title: "Starting with 1,000 to 100,000 rules", job: loadRules},
 		{id: "plan", title: "plan and sweep over 100,000 streams", job: survey},
 	}
 }

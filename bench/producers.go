@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -26,6 +27,30 @@ func repeat(c *client, share int) (finished int) {
 			}
 		}
 		c.exchange(pipeline, c.load.depth)
+	}
+	return finished
+}
+
+// vary is repeat with sizes as uneven as real ones: each doubling is half as common.
+func vary(c *client, share int) (finished int) {
+	command, value := c.command(), strings.Repeat("x", 4096)
+	for ; finished < share && c.err == nil; finished += c.load.depth {
+		var pipeline []byte
+		for range c.load.depth {
+			command[1], command[len(command)-1] = c.numberedKey(rand.IntN(c.load.keys)), value[:4096/(1+rand.IntN(256))]
+			pipeline = append(pipeline, resp.Command(command...)...)
+		}
+		c.exchange(pipeline, c.load.depth)
+	}
+	return finished
+}
+
+// chat sends each token with a refresh of the stream's TTL, and starts another stream every 200.
+func chat(c *client, share int) (finished int) {
+	command := c.command()
+	for ; finished < share && c.err == nil; finished += 2 {
+		command[1] = c.numberedKey(finished/400*c.load.clients + c.n)
+		c.exchange(append(resp.Command(command...), resp.Command("EXPIRE", command[1], "3600")...), 2)
 	}
 	return finished
 }

@@ -25,9 +25,9 @@ func (t *trial) launch(config string, program string, args ...string) error {
 	return err
 }
 
-var haproxy = haproxyWith("")
+var haproxy = haproxyWith("", "")
 
-func haproxyWith(bindOptions string) step {
+func haproxyWith(bindOptions, serverOptions string) step {
 	return func(_ context.Context, t *trial) error {
 		return t.launch(`
 defaults
@@ -37,7 +37,7 @@ defaults
   timeout server 1h
 listen redis
   bind 127.0.0.1:%s `+bindOptions+`
-  server redis %s
+  server redis %s `+serverOptions+`
 `, "haproxy", "-C", t.dir, "-db", "-f")
 	}
 }

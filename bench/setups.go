@@ -22,10 +22,18 @@ func setupLoads() []load {
 		return err
 	}
 	spread := side{command: xadd(streamKey+":{tag}", smallValue), flags: []string{"--cluster"}, servers: cluster, warm: warm}
+	churn := side{command: write, flags: []string{"-k", "0"}, servers: secureRedis}
 	return []load{
 		{id: "tls", title: "XADD with TLS to the proxy, 50 clients", clients: 50, depth: 1, commands: 70_000, sides: []side{
-			secure.sending(trim...).through("HAProxy", haproxyWith("ssl crt proxy.pem")),
+			secure.sending(trim...).through("HAProxy", haproxyWith("ssl crt proxy.pem", "")),
 			secure.through("streamguard", streamguard("tls_cert = 'proxy.crt'\ntls_key = 'proxy.key'\n"+plainRule)),
+		}},
+		{id: "tls-connect", title: "XADD on a new connection each time, with TLS to Redis, 50 clients", clients: 50, depth: 1, commands: 3_000, sides: []side{
+			churn.sending(trim...).through("HAProxy", haproxyWith("", "ssl verify required ca-file ca.crt")),
+			churn.through("streamguard", func(ctx context.Context, t *trial) error {
+				t.target.Addr = "rediss://" + t.target.Addr
+				return streamguard("upstream_ca = 'ca.crt'\n"+plainRule)(ctx, t)
+			}),
 		}},
 		{id: "cluster", title: "XADD to a Cluster of three primaries, 50 clients", clients: 50, depth: 1, commands: 300_000, sides: []side{
 			spread.sending(trim...).through("direct", nil),
@@ -45,6 +53,20 @@ func issue(_ context.Context, t *trial) error {
 	certificate, err1 := os.ReadFile(path + ".crt")
 	key, err2 := os.ReadFile(path + ".key")
 	return errors.Join(err, err1, err2, os.WriteFile(path+".pem", append(certificate, key...), 0o600))
+}
+
+// secureRedis is a server that the proxy reaches with TLS.
+func secureRedis(ctx context.Context, t *trial) error {
+	port, err := launch.FreePort()
+	if err = errors.Join(err, issue(ctx, t)); err != nil {
+		return err
+	}
+	path := filepath.Join(t.dir, "proxy")
+	server, err := launch.Redis(t.dir, "--tls-port", port, "--tls-cert-file", path+".crt", "--tls-key-file", path+".key", "--tls-auth-clients", "no")
+	if err == nil {
+		t.backends, t.target.Addr = []*launch.Process{t.own(server)}, "127.0.0.1:"+port
+	}
+	return err
 }
 
 func cluster(ctx context.Context, t *trial) error {

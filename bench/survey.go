@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"strings"
 	"time"
@@ -107,11 +106,9 @@ func (t *trial) pageSizes(ctx context.Context, config string) (string, error) {
 		return string(body)
 	}
 	start := time.Now()
-	for ; !strings.Contains(get("/"), "Showing"); time.Sleep(200 * time.Millisecond) {
-		if ctx.Err() != nil || time.Since(start) > 5*time.Minute {
-			return "", os.ErrDeadlineExceeded
-		}
+	if err := await(ctx, func() bool { return strings.Contains(get("/"), "Showing") }); err != nil {
+		return "", err
 	}
-	return fmt.Sprintf("background sweep: %s; then / is %s and /metrics %s", time.Since(start).Round(time.Second),
+	return fmt.Sprintf("background sweep: %s; then / is %s and /metrics %s", time.Since(start).Round(100*time.Millisecond),
 		humanize.Bytes(uint64(len(get("/")))), humanize.Bytes(uint64(len(get("/metrics"))))), nil
 }

@@ -8,15 +8,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/redis/go-redis/v9"
 )
 
 const (
-	sweepKeys    = 1_000_000
-	sweepStreams = 10_000
-	watchFor     = 30 * time.Second
+	sweepKeys      = 1_000_000
+	sweepStreams   = 10_000
+	watchFor       = 30 * time.Second
+	expiredStreams = 200_000
 )
 
 var sweepRule = rule("*", "max_len = 100")
@@ -75,11 +78,101 @@ func sweep(ctx context.Context, t *trial) ([]string, error) {
 		took.Round(time.Millisecond), longest, waits[len(waits)*99/100], waits[len(waits)-1])
 
 	idle, err := t.redisShare(ctx, watchFor/6)
-	if err = errors.Join(err, streamguard(sweepRule)(ctx, t)); err != nil {
+	first, errFirst := t.untilTrimmed(ctx, streamguard(sweepRule))
+	if err = errors.Join(err, errFirst); err != nil {
 		return nil, err
 	}
+	var stalest time.Duration
+	watched := make(chan error)
+	go func() {
+		var err error
+		for end := time.Now().Add(watchFor); time.Now().Before(end) && err == nil; {
+			var took time.Duration
+			took, err = t.untilTrimmed(ctx, nil)
+			stalest = max(stalest, took)
+		}
+		watched <- err
+	}()
 	busy, err := t.redisShare(ctx, watchFor)
-	return []string{note, fmt.Sprintf("background sweeper: %.1f%% of a Redis core over its first %s", 100*(busy-idle), watchFor)}, err
+	err = errors.Join(err, <-watched)
+	return []string{note, fmt.Sprintf("background sweeper: first pass %s; then %.1f%% of a Redis core, and a known stream waits up to %s",
+		first, 100*(busy-idle), stalest)}, err
+}
+
+// untilTrimmed takes some streams over their cap around the proxy, starts one if told to, and waits for it to trim them.
+func (t *trial) untilTrimmed(ctx context.Context, proxy step) (time.Duration, error) {
+	const streams, entries = 10, 300
+	key := func(i int) string { return fmt.Sprint("k", i%streams*sweepKeys/streams) }
+	err := fill(ctx, t.client, streams*entries, func(i int) []string { return xadd(key(i), "v") })
+	for i := range streams {
+		err = errors.Join(err, t.client.XGroupSetID(ctx, key(i), "g", "$").Err())
+	}
+	start := time.Now()
+	if err == nil && proxy != nil {
+		err = proxy(ctx, t)
+	}
+	for i := 0; i < streams && err == nil; i++ {
+		err = await(ctx, func() bool { return t.client.XLen(ctx, key(i)).Val() < entries })
+	}
+	return time.Since(start).Round(100 * time.Millisecond), err
+}
+
+func await(ctx context.Context, done func() bool) error {
+	for start := time.Now(); !done(); time.Sleep(50 * time.Millisecond) {
+		if ctx.Err() != nil || time.Since(start) > 5*time.Minute {
+			return os.ErrDeadlineExceeded
+		}
+	}
+	return nil
+}
+
+// populateExpired makes streams whose entries are from 2020.
+const populateExpired = `
+for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do
+  for n = 1, 5 do redis.call('XADD', 'k' .. i, '1600000000000-' .. n, 'f', 'v') end
+end
+return 0`
+
+// clearExpired times a proxy, from its start, under a rule that was confirmed before the streams came.
+func clearExpired(ctx context.Context, t *trial) ([]string, error) {
+	ours, redisAt := streamguard(rule("*", "max_age = '1h'")), t.target.Addr
+	if err := errors.Join(ours(ctx, t), await(ctx, func() bool { return t.client.DBSize(ctx).Val() > 0 })); err != nil {
+		return nil, err
+	}
+	t.front.Kill()
+	t.target.Addr = redisAt
+	_, err := t.populate(ctx, populateExpired, expiredStreams)
+	if err != nil {
+		return nil, err
+	}
+	start, next := time.Now(), 0
+	err = errors.Join(ours(ctx, t), await(ctx, func() bool {
+		for next < expiredStreams && t.client.XLen(ctx, fmt.Sprint("k", next)).Val() == 0 {
+			next += 100
+		}
+		return next >= expiredStreams
+	}))
+	return []string{fmt.Sprintf("%.0f streams a second", expiredStreams/time.Since(start).Seconds())}, err
+}
+
+// loadRules times a start, up to the first XADD's reply.
+func loadRules(ctx context.Context, t *trial) (notes []string, err error) {
+	redisAt := t.target.Addr
+	for n := 1000; n <= 100_000 && err == nil; n *= 10 {
+		var rules strings.Builder
+		for i := range n {
+			fmt.Fprintf(&rules, "%sname = 'tenant %d'\n", rule(fmt.Sprintf("tenant:%d:*", i), plainLimit), i)
+		}
+		start := time.Now()
+		if err = streamguard(rules.String())(ctx, t); err == nil {
+			c := t.dial(ctx, 0)
+			c.do(xadd("tenant:0:orders", "v")...)
+			notes = append(notes, fmt.Sprintf("%s rules: %.2f s", humanize.Comma(int64(n)), time.Since(start).Seconds()))
+			t.front.Kill()
+			t.target.Addr, err = redisAt, errors.Join(c.err, t.client.FlushAll(ctx).Err())
+		}
+	}
+	return notes, err
 }
 
 func ping(ctx context.Context, c *redis.Client) (waits []time.Duration) {

@@ -70,34 +70,42 @@ func (m *Matcher) For(db int, key []byte) *Rule {
 	if bytes.HasPrefix(key, []byte(DeadPrefix)) {
 		return nil
 	}
-	best := len(m.Set)
+	return m.first(key, len(m.Set), func(r *Rule) bool { return r.governs(db, key) })
+}
+
+// Shadowing returns one of the first n rules that plainly takes every key that pattern matches in db, or nil.
+func (m *Matcher) Shadowing(n, db int, pattern Glob) *Rule {
+	return m.first(pattern.Example("*"), n, func(r *Rule) bool {
+		return (r.DB == AnyDB || r.DB == db) && len(r.Exclude) == 0 && r.Match.Covers(pattern)
+	})
+}
+
+// first returns the earliest of the first n rules that is wanted, which must mean that it matches key.
+func (m *Matcher) first(key []byte, n int, wanted func(*Rule) bool) (found *Rule) {
 	try := func(at int) {
-		if at < best && m.Set[at].governs(db, key) {
-			best = at
+		if at < n && wanted(m.Set[at]) {
+			n, found = at, m.Set[at]
 		}
 	}
-	if best <= fewRules || len(key) > longKey {
-		for at := 0; at < best; at++ {
+	if n <= fewRules || len(key) > longKey {
+		for at := 0; at < n; at++ {
 			try(at)
 		}
-	} else {
-		for _, at := range m.always {
-			try(at)
-		}
-		for i, c := range key {
-			for t := m.runs[c]; t != nil; t = t.child(key[i]) {
-				for _, at := range t.rules {
-					try(at)
-				}
-				i++
-				if i == len(key) {
-					break
-				}
+		return found
+	}
+	for _, at := range m.always {
+		try(at)
+	}
+	for i, c := range key {
+		for t := m.runs[c]; t != nil; t = t.child(key[i]) {
+			for _, at := range t.rules {
+				try(at)
+			}
+			i++
+			if i == len(key) {
+				break
 			}
 		}
 	}
-	if best == len(m.Set) {
-		return nil
-	}
-	return m.Set[best]
+	return found
 }

@@ -96,16 +96,6 @@ func (s Set) Enforces() bool {
 	return slices.ContainsFunc(s, func(r *Rule) bool { return !r.Observe })
 }
 
-// Shadowing returns a rule of s that plainly takes every key that pattern matches in db, or nil.
-func (s Set) Shadowing(db int, pattern Glob) *Rule {
-	for _, r := range s {
-		if (r.DB == AnyDB || r.DB == db) && len(r.Exclude) == 0 && r.Match.Covers(pattern) {
-			return r
-		}
-	}
-	return nil
-}
-
 // Held returns the rules that are held.
 func (s Set) Held() (held Set) {
 	for _, r := range s {

@@ -15,7 +15,7 @@ import (
 
 // Parse reads a config's text. path is used only in messages.
 func Parse(path, text string) (*Config, error) {
-	r := reader{source: source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}}
+	r := reader{names: map[string]bool{}, source: source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}}
 	var top table
 	if _, err := toml.Decode(text, &top); err != nil {
 		return nil, Mistakes{r.syntax(err)}
@@ -37,8 +37,9 @@ func Parse(path, text string) (*Config, error) {
 		}
 	}
 	for i, t := range tables {
-		c.Rules = append(c.Rules, r.rule(i, t, c.Rules))
+		c.Rules = append(c.Rules, r.rule(i, t))
 	}
+	r.checkOrder(c.Rules)
 	if len(r.mistakes) > 0 {
 		slices.SortStableFunc(r.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
 		return nil, r.mistakes
@@ -49,6 +50,7 @@ func Parse(path, text string) (*Config, error) {
 type reader struct {
 	source
 	mistakes Mistakes
+	names    map[string]bool // of the rules so far
 }
 
 func (r *reader) wrong(at place, format string, args ...any) {
@@ -102,8 +104,8 @@ func nearest(key string, names []string) string {
 	return ""
 }
 
-// rule reads the rule at the given index, and checks it against itself and the earlier ones.
-func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
+// rule reads the rule at the given index, and checks it against itself and the earlier names.
+func (r *reader) rule(index int, t table) *rules.Rule {
 	rule := &rules.Rule{DB: rules.AnyDB, MaxTrim: rules.DefaultMaxTrim}
 	before := len(r.mistakes)
 	if v, ok := t["reclaim"]; ok {
@@ -130,17 +132,26 @@ func (r *reader) rule(index int, t table, earlier rules.Set) *rules.Rule {
 		if rule.Exclude.Covers(pattern) {
 			r.wrong(place{index, "exclude"}, "exclude takes away all the keys of %s; narrow it, or take that pattern out of match", rules.Quote(redact(pattern.String())))
 		}
-		if first := earlier.Shadowing(rule.DB, pattern); first != nil {
-			r.wrong(place{index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
-				rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
-		}
 	}
 	if rule.Name == "" {
 		rule.Name = strings.Join(patterns, ",")
-	} else if len(r.mistakes) == before && slices.ContainsFunc(earlier, func(e *rules.Rule) bool { return e.Name == rule.Name }) {
+	} else if len(r.mistakes) == before && r.names[rule.Name] {
 		r.wrong(place{index, "name"}, "an earlier rule has this name; choose another")
 	}
+	r.names[rule.Name] = true
 	return rule
+}
+
+func (r *reader) checkOrder(set rules.Set) {
+	matcher := set.Matcher()
+	for i, rule := range set {
+		for _, pattern := range rule.Match {
+			if first := matcher.Shadowing(i, rule.DB, pattern); first != nil {
+				r.wrong(place{i, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
+					rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
+			}
+		}
+	}
 }
 
 func (r *reader) reclaim(at place, v value) *rules.Reclaim {

@@ -222,6 +222,7 @@ type lane struct {
 	pool    *pool
 	link    *link // nil while it opens, and if it would not
 	opening bool
+	retired bool
 	waiting []*Client
 	members int
 }
@@ -229,11 +230,12 @@ type lane struct {
 // retire keeps the lane from being joined or used again. It closes once its members have left.
 func (l *lane) retire() {
 	if l.usable() {
+		l.retired = true
 		delete(l.pool.lanes, l.name)
 	}
 }
 
-func (l *lane) usable() bool { return l.pool.lanes[l.name] == l }
+func (l *lane) usable() bool { return !l.retired }
 
 // join returns a lane, opening it if need be, or nil. Redis must have accepted c as that identity.
 func (p *pool) join(c *Client, name laneName) *lane {

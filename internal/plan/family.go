@@ -75,7 +75,7 @@ func (fs families) suggest() []*Family {
 	all, set := []*Family{}, rules.Set{}
 	for _, f := range largest[:min(len(largest), mostFamilies)] {
 		pattern, at := rules.NewGlob(f.Match), len(set)
-		if broader := set.Shadowing(0, pattern); broader != nil {
+		if broader := set.Matcher().Shadowing(len(set), 0, pattern); broader != nil {
 			at = slices.Index(set, broader)
 		}
 		all, set = slices.Insert(all, at, f), slices.Insert(set, at, &rules.Rule{Match: rules.Globs{pattern}})

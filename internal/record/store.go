@@ -47,10 +47,10 @@ type entry struct {
 
 // policyOf has no holds. A rule that observes is there only for the keys that it takes from later ones.
 func policyOf(set rules.Set) (p policy) {
-	for i, r := range set {
-		if !set[i:].Enforces() {
-			break
-		}
+	for len(set) > 0 && set[len(set)-1].Observe {
+		set = set[:len(set)-1]
+	}
+	for _, r := range set {
 		e := entry{Match: r.Match, Exclude: r.Exclude, DB: r.DB, Observe: true}
 		if !r.Observe {
 			e = entry{r.Match, r.Exclude, r.DB, false, r.MaxLen, r.MaxAge.Milliseconds(), r.MaxBytes, r.MinLen, r.MinAge.Milliseconds(),

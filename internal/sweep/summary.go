@@ -53,8 +53,6 @@ func (s *Summary) add(r *trim.Report) {
 		t.InDoubt++
 	}
 
-	// SCAN can give a key twice.
-	s.Worst = slices.DeleteFunc(s.Worst, func(w Status) bool { return w.DB == r.DB && w.Key == r.Key })
 	if i, _ := slices.BinarySearchFunc(s.Worst, r, func(w Status, r *trim.Report) int { return worse(r, &w.Report) }); i < worstStreams {
 		s.Worst = slices.Insert(s.Worst[:min(len(s.Worst), worstStreams-1)], i, Status{Report: *r})
 	}
@@ -75,14 +73,14 @@ func worse(a, b *trim.Report) int {
 }
 
 // detail adds the groups of the worst streams.
-func (s *Sweeper) detail(ctx context.Context, summary *Summary) {
+func (b *background) detail(ctx context.Context, summary *Summary) {
 	for i := range summary.Worst {
 		w, start := &summary.Worst[i], time.Now()
-		if length, groups, err := s.Redis.Progress(ctx, w.Name); err == nil {
+		if length, groups, err := b.Redis.Progress(ctx, w.Name); err == nil {
 			w.Length, w.Groups = length, groups
 		}
 		slices.SortStableFunc(w.Groups, func(a, b inspect.GroupStatus) int { return cmp.Compare(b.Pending+b.Unread, a.Pending+a.Unread) })
 		w.Groups = w.Groups[:min(len(w.Groups), worstGroups)]
-		s.pace(ctx, time.Since(start))
+		b.pace(ctx, time.Since(start))
 	}
 }
