@@ -1,7 +1,11 @@
 package proxy
 
 import (
+	"errors"
+	"slices"
+
 	"streamguard/internal/admit"
+	"streamguard/internal/clock"
 	"streamguard/internal/guard"
 )
 
@@ -23,80 +27,126 @@ func (h *claims) release(accepted bool) {
 	}
 }
 
-// claim admits a case's writes and changes. With pauses, it also holds back those of this proxy's
-// other clients from what the case removes, and lets those in flight land.
-func (e *enforcer) claim(c *guard.Case, pauses, cautious bool) (*claims, *guard.Refusal) {
-	if c == nil {
-		return nil, nil
+// claim admits a case's writes and changes, on the pattern of like. It is not ok if a stream is
+// full, which is the refusal, or has been fed since like.Since.
+func (e *enforcer) claim(c *guard.Case, like admit.Claim, pauses, cautious bool) (held *claims, full *guard.Refusal, ok bool) {
+	uses := c.Uses(pauses, cautious)
+	if len(uses) == 0 {
+		return nil, nil, true
 	}
-	uses, all := c.Uses(pauses, cautious)
-	if len(uses) == 0 && !all {
-		return nil, nil
-	}
-	if e.MayBlock() || pauses && c.Guarded() { // others may wait for this one, so nothing must hold it up
+	if e.MayBlock() { // others may wait for this one, so nothing must hold it up
 		e.Settle()
-		e.AwaitReader()
+		e.readClock()
 	}
-	table, held := e.server.Trimmer.Table, &claims{streams: make([]admit.Claim, 0, len(uses))}
-	for all && held.resume == nil {
-		var other <-chan struct{}
-		if held.resume, other = table.PauseAll(); other != nil {
-			e.await(other)
-		}
-	}
-	if all {
-		e.awaitLanding(table.InFlight)
-	}
+	table := e.server.Trimmer.Table
+	held = &claims{streams: make([]admit.Claim, 0, len(uses))}
 	for _, use := range uses {
-		claim := admit.Claim{Use: use, Flushing: all}
+		claim := like
+		claim.Use = use
+		if !use.PausesChanges {
+			claim.Since = 0
+		}
 		for wait := table.Admit([]byte(use.Key), &claim, e.now); wait != nil; wait = table.Admit([]byte(use.Key), &claim, e.now) {
 			e.Settle()
 			e.await(wait)
 		}
-		refusal := guard.Full(&claim.Use, claim.Refusal)
+		full = guard.Full(&claim.Use, claim.Refusal)
 		if claim.Stream == nil {
 			held.release(false)
-			return nil, refusal
+			return nil, full, false
 		}
-		e.observe(refusal)
+		e.observe(full)
 		held.streams, e.ownTrim = append(held.streams, claim), e.ownTrim || use.Own != nil
-		if use.PausesChanges {
-			e.awaitLanding(claim.InFlight)
-		}
 	}
-	return held, nil
+	return held, nil, true
 }
 
-// awaitLanding gives up on a command that stays unanswered: Redis has long run it, and its client is not reading.
-func (e *enforcer) awaitLanding(inFlight func() <-chan struct{}) {
-	for wait := inFlight(); wait != nil && e.await(wait); {
+// landed waits for the commands in flight, and reports false if one stays unanswered.
+func (e *enforcer) landed(inFlight func() <-chan struct{}) bool {
+	wait := inFlight()
+	for wait != nil && e.await(wait) {
 		wait = inFlight()
 	}
+	return wait == nil
+}
+
+var errNotQuiet = errors.New("Redis is slow to answer, so another client's write might come in between")
+
+// pause claims a case's streams, holds this proxy's other clients back from what it removes, and
+// lets their commands in flight land. That holds until the time returned.
+func (e *enforcer) pause(c *guard.Case, cautious bool) (held *claims, until clock.Instant, full *guard.Refusal) {
+	if c.Guarded() {
+		e.Settle()
+		e.AwaitReader()
+		e.readClock()
+	}
+	if c.PausesAll() {
+		return e.pauseAll(c)
+	}
+	until = e.now.Add(admit.LongestPause / 2)
+	held, full, _ = e.claim(c, admit.Claim{}, true, cautious)
+	if held != nil && slices.ContainsFunc(held.streams, func(claim admit.Claim) bool { return claim.PausesChanges && !e.landed(claim.InFlight) }) {
+		until = 0
+	}
+	return held, until, full
+}
+
+func (e *enforcer) pauseAll(c *guard.Case) (held *claims, until clock.Instant, full *guard.Refusal) {
+	table := e.server.Trimmer.Table
+	resume, other := table.PauseAll()
+	for other != nil {
+		e.await(other)
+		resume, other = table.PauseAll()
+	}
+	until = e.now.Add(admit.LongestFlush / 2)
+	if !e.landed(table.InFlight) {
+		until = 0
+	}
+	held, full, _ = e.claim(c, admit.Claim{Flushing: true}, false, false)
+	if held == nil {
+		held = &claims{}
+	}
+	held.resume = resume
+	return held, until, full
 }
 
 // judgePaused judges a case while nothing of this proxy can change what it removes. The
-// claims must be released once it has run.
+// claims must be released once it has run, or been refused.
 func (e *enforcer) judgePaused(open func() *guard.Case) (*guard.Case, guard.Verdict, *claims) {
-	for cautious := false; ; cautious = true {
+	cautious := false
+	for tries := 1; ; tries++ {
 		c := open()
 		if c == nil {
 			return nil, guard.Verdict{}, nil
 		}
-		held, full := e.claim(c, true, cautious)
+		held, until, full := e.pause(c, cautious)
 		if full != nil {
-			return c, guard.Verdict{Action: guard.Refuse, Refusal: full}, nil
+			return c, guard.Verdict{Action: guard.Refuse, Refusal: full}, held
 		}
-		v := e.judge(c)
-		if cautious || v.Action == guard.Refuse || !c.NamesFutureEntries() {
+		switch v := e.judge(c); {
+		case v.Action == guard.Refuse, e.now <= until && (cautious || !c.NamesFutureEntries()):
 			return c, v, held
+		case tries == mostTries:
+			return c, c.Unchecked(errNotQuiet), held
 		}
+		cautious = cautious || c.NamesFutureEntries()
 		held.release(false)
 	}
 }
 
-// commit judges a transaction, just before its EXEC.
+// commit judges a transaction, just before its EXEC. One that Redis will abort holds nobody up.
 func (e *enforcer) commit(tx *transaction) (*claims, *guard.Refusal) {
-	_, v, held := e.judgePaused(func() *guard.Case { return tx.Case(e.server.Record.Rules()) })
+	open := func() *guard.Case { return tx.Case(e.server.Record.Rules()) }
+	c := open()
+	if c.Guarded() && e.Settle() && e.Rejected() {
+		return nil, nil
+	}
+	if c.PausesAll() { // most are refused, which takes no pause
+		if v := e.judge(c); v.Action == guard.Refuse {
+			return nil, v.Refusal
+		}
+	}
+	_, v, held := e.judgePaused(open)
 	if v.Action == guard.Refuse {
 		held.release(false)
 		return nil, v.Refusal

@@ -110,6 +110,9 @@ func (d durability) wait(spec *command.Spec, r *resp.Request) {
 	}
 }
 
+// askReplicas makes replicas report their offsets, which they otherwise do once a second.
+var askReplicas = resp.Command("WAIT", "1000000", "5")
+
 // waitByOffsets lowers Redis's count to the replicas that have all that it has written so far.
 func (d durability) waitByOffsets(r *resp.Request) {
 	start, reply := time.Now(), d.Ask(command.Blocking, r.Raw, false)
@@ -119,7 +122,7 @@ func (d durability) waitByOffsets(r *resp.Request) {
 	}
 	wanted, _ := resp.ParseInt(r.Args[1])
 	timeout, _ := resp.ParseInt(r.Args[2])
-	for needed := int64(-1); ; d.Await(5*time.Millisecond, d.Ended) {
+	for needed := int64(-1); ; d.Ask(command.Blocking, askReplicas, false) {
 		var offset int64
 		var replicas []int64
 		var err error

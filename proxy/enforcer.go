@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"streamguard/internal/inspect"
 	"streamguard/internal/link"
 	"streamguard/internal/resp"
-	"streamguard/internal/trim"
 	"streamguard/rules"
 )
 
@@ -101,63 +99,6 @@ func (e *enforcer) stranger(rule *rules.Rule, spec *command.Spec, r *resp.Reques
 	return true
 }
 
-// mostTries is how often a removal is judged again when its check fails.
-const mostTries = 4
-
-// enforce serves a case outside MULTI.
-func (e *enforcer) enforce(c *guard.Case, spec *command.Spec, r *resp.Request) {
-	v := guard.Verdict{Action: guard.Remove, Checks: c.Attempt()}
-	for tries := 1; c != nil; tries++ {
-		if v.Checks == nil {
-			v = e.judge(c)
-		}
-		if v.Action != guard.Remove {
-			e.conclude(c, v, nil, spec, r)
-			return
-		}
-		err := e.remove(c, v, spec, r)
-		switch {
-		case err == nil:
-			return
-		case !errors.Is(err, trim.ErrProtected):
-			// Short of one step, no write of this proxy comes between the look-up and the command.
-			c, v, held := e.judgePaused(func() *guard.Case { return e.open(spec, r) })
-			e.conclude(c, v, held, spec, r)
-			return
-		case tries == mostTries:
-			s := c.Subjects[0]
-			e.refuse(&guard.Refusal{Refusal: s.Rule.RefuseUnchecked(s.Harm, err), Name: s.Name, Rule: s.Rule, Command: s.Command}, spec, r)
-			return
-		}
-		c, v = e.open(spec, r), guard.Verdict{}
-	}
-	e.forward(spec.Route, r) // its rule has gone
-}
-
-// conclude refuses a command, or forwards it and then lets go of held.
-func (e *enforcer) conclude(c *guard.Case, v guard.Verdict, held *claims, spec *command.Spec, r *resp.Request) {
-	if v.Action == guard.Refuse {
-		held.release(false)
-		e.refuse(v.Refusal, spec, r)
-		return
-	}
-	e.observe(v.Refusal)
-	if held == nil {
-		held, _ = e.claim(c, false, false)
-	}
-	expect := link.Expect{Whole: true, Done: e.auditor(c, true)}
-	if audit := expect.Done; held != nil {
-		expect.Done = func(reply []byte) []byte {
-			held.release(true)
-			if audit != nil {
-				audit(reply)
-			}
-			return reply
-		}
-	}
-	e.Send(spec.Route, r.Raw, expect)
-}
-
 // auditor returns what records a command's effects from its reply, or nil if none will be recorded.
 func (e *enforcer) auditor(c *guard.Case, judged bool) func([]byte) []byte {
 	if c == nil || !slices.ContainsFunc(c.Subjects, func(s *guard.Subject) bool { return s.Audited(judged) }) {
@@ -182,12 +123,16 @@ func (e *enforcer) judge(c inspect.Case) guard.Verdict {
 	}
 	e.Settle()
 	cases := []inspect.Case{c}
-	if first, ok := c.(*guard.Case); ok && e.tx == nil && len(e.ahead) == 0 && e.In.Buffered() > 0 {
+	first, _ := c.(*guard.Case)
+	if first != nil {
+		first.Since = clock.Now()
+	}
+	if first != nil && e.tx == nil && len(e.ahead) == 0 && e.In.Buffered() > 0 {
 		e.aheadRules = e.server.Record.Rules()
 		e.ahead = guard.Ahead(e.aheadRules, first, e.In.Ahead(), e.Identity.DB, e.wall)
 		for _, next := range e.ahead {
 			if next != nil {
-				cases = append(cases, next)
+				next.Since, cases = first.Since, append(cases, next)
 			}
 		}
 	}
@@ -197,59 +142,6 @@ func (e *enforcer) judge(c inspect.Case) guard.Verdict {
 		e.aheadUntil = e.now.Add(aheadFor)
 	}
 	return v
-}
-
-var errNotAuthorised = errors.New("Redis cannot be asked whether the client may run this command")
-
-// remove has Redis authorise a client's command, and runs it with the proxy's login in one step
-// with its checks. The client has been answered unless there is an error.
-func (e *enforcer) remove(c *guard.Case, v guard.Verdict, spec *command.Spec, r *resp.Request) error {
-	objection, known := e.authorise(spec, r)
-	switch {
-	case e.Ended():
-		return nil
-	case objection != nil:
-		e.Reply(objection)
-		return nil
-	case !known:
-		return e.unchecked(spec, errNotAuthorised)
-	case v.Checks == nil:
-		return trim.ErrTooLong
-	}
-	var reply []byte
-	var lengths []int64
-	var err error
-	held, _ := e.claim(c, false, false)
-	client := e.Node().DB(e.Identity.DB)
-	e.Offload(func() { reply, lengths, err = e.server.Trimmer.Remove(client, v.Checks, r.Args) })
-	held.release(true)
-	switch {
-	case errors.Is(err, trim.ErrProtected) || errors.Is(err, trim.ErrTooLong):
-		return err
-	case inspect.Denied(err):
-		return e.unchecked(spec, err)
-	case err != nil:
-		reply = errorReply(err)
-	case resp.IsNil(reply) && e.Identity.RESP3:
-		reply = []byte("_\r\n")
-	case lengths != nil:
-		c.Measured(v.Checks, lengths)
-	}
-	e.observe(v.Refusal)
-	if audit := e.auditor(c, true); audit != nil {
-		audit(reply)
-	}
-	e.wroteAside = true
-	e.Reply(reply)
-	return nil
-}
-
-func (e *enforcer) unchecked(spec *command.Spec, why error) error {
-	e.server.unchecked.Do(func() {
-		slog.Warn("a removal was looked up and then forwarded, so a write by another path could have come between; "+
-			"for one step, streamguard's own user needs +@write, and either it needs +acl|dryrun or the client +multi", "command", spec.Name, "why", why)
-	})
-	return why
 }
 
 // errorReply words the failure of what the proxy ran for a client.

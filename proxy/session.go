@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"streamguard/internal/command"
+	"streamguard/internal/guard"
 	"streamguard/internal/link"
 	"streamguard/internal/resp"
 	"streamguard/rules"
@@ -143,6 +144,9 @@ func (s *session) dispatch(r *resp.Request) {
 	s.rule, s.rewritten, s.Asking, s.askNext = nil, false, s.askNext, false
 	if s.tx != nil && s.tx.refused {
 		s.setTransaction(nil)
+	}
+	if s.tx != nil && s.aborts(s.tx) { // Redis keeps none of its commands either
+		s.tx.Transaction = guard.Transaction{}
 	}
 	s.enforcer.advance()
 	s.run(command.Named(r.Args[0]), r)

@@ -22,6 +22,9 @@ func (s *session) multi(r *resp.Request) {
 	s.setTransaction(tx)
 }
 
+// aborts reports whether Redis is known to have rejected one of tx's commands.
+func (s *session) aborts(tx *transaction) bool { return tx.confirmed && s.Rejected() }
+
 // exec ends the transaction whatever the reply: an EXEC that fails discards it.
 func (s *session) exec(r *resp.Request) {
 	tx := s.tx
@@ -40,7 +43,7 @@ func (s *session) exec(r *resp.Request) {
 		tx.wouldAbort.Action = audit.Abort
 		s.record(*tx.wouldAbort)
 	}
-	if refusal != nil {
+	if refusal != nil || s.aborts(tx) {
 		s.Send(command.Private, link.Fence, link.Expect{Muted: true})
 	}
 

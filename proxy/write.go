@@ -69,7 +69,7 @@ func (e *enforcer) admit(key []byte, claim *admit.Claim) (wait <-chan struct{}) 
 	switch table := e.server.Trimmer.Table; {
 	case claim.Rule.InjectionSuffices() && !e.write.Honoured:
 	case e.tx != nil:
-		claim.Refusal, wait = table.Full(claim.DB, key, claim.Rule, e.now)
+		wait = table.Full(key, claim, e.now)
 	default:
 		wait = table.Admit(key, claim, e.now)
 	}

@@ -49,9 +49,11 @@ var InDoubt = Room{Free: boundless, Turn: boundless}
 
 var boundless = Amount{Unlimited, Unlimited}
 
+var unseen Stream // never changed
+
 // Unseen returns the room of a stream that is not known to be near max_backlog.
 func (r *Rule) Unseen() Room {
-	v := view{Rule: r, Stream: &Stream{}}
+	v := view{Rule: r, Stream: &unseen}
 	room := v.room(0)
 	room.Known = false
 	return room

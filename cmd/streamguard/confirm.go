@@ -58,7 +58,7 @@ func (c *confirmCommand) run(ctx context.Context, a *app) error {
 		return report(c.JSON, confirmResult{}, fmt.Sprintf("Rule %s is not held, so there is nothing to confirm.", rules.Quote(c.Rule)))
 	}
 	if err := a.record.Trouble(); err != nil && c.Yes {
-		return fmt.Errorf("%w; without that, make the cuts with: streamguard sweep --yes", err)
+		return fmt.Errorf("%w; without that, make the cuts, and then reload the proxies: streamguard sweep --yes", err)
 	}
 	judgements, err := a.record.Weigh(ctx)
 	if err != nil {

@@ -151,6 +151,8 @@ func (c *explainCommand) command(ctx context.Context, a *app, result *explanatio
 	switch {
 	case v.Refusal != nil:
 		return rule, "Passes unchanged, since the rule only observes. Enforced, it would be refused: " + result.Refusal
+	case v.Action == guard.Trim && rule.ClampTrim && !rule.AllowTrim:
+		return rule, "Runs as the guarded trim, which goes no further than the rule's limits, and stops at protected entries."
 	case v.Action == guard.Trim:
 		return rule, "Runs as the guarded trim, which goes as far as asked, short of protected entries."
 	case slices.Equal(words, c.Words):

@@ -10,14 +10,17 @@ import (
 const (
 	// fullFor is how long a stream is taken to be full without another look.
 	fullFor = 200 * time.Millisecond
-	// longestPause ends a pause whose client has stopped reading.
-	longestPause = 5 * time.Second
+	// A pause ends by itself, since its client may stop reading. So its command must be sent
+	// within half of LongestPause or, if it pauses all streams, of LongestFlush.
+	LongestPause, LongestFlush = 5 * time.Second, 30 * time.Second
 )
 
 // A Claim is what a client is about to do to a stream.
 type Claim struct {
 	rules.Use      // Admit is given the key apart, so that a write need not copy it
 	Flushing  bool // the claim's client is the one that has paused all streams
+	// Since, if set, is when a look-up found no stream there. The claim is then granted only if no other can have made one.
+	Since clock.Instant
 
 	// Admit sets these.
 	Stream  *Stream
@@ -42,6 +45,9 @@ func (t *Table) Admit(key []byte, c *Claim, now clock.Instant) (wait <-chan stru
 		return *flushing
 	}
 	s := sh.stream(c.DB, key, c.Rule)
+	if c.Since != 0 && (s.fed || sh.forgot >= c.Since) {
+		return nil
+	}
 	if g := s.gate; g != nil && g.holdsBack(c, now) {
 		return signal(&g.opened)
 	}
@@ -58,7 +64,7 @@ func (t *Table) Admit(key []byte, c *Claim, now clock.Instant) (wait <-chan stru
 		case rules.Admit:
 		}
 	}
-	c.Stream, s.admitted = s, s.admitted.Plus(c.Writes)
+	c.Stream, s.admitted, s.fed = s, s.admitted.Plus(c.Writes), s.fed || c.Changes || c.Writes.Entries > 0
 	if c.Changes || c.PausesChanges {
 		s.users++
 		if s.gate == nil {
@@ -71,17 +77,18 @@ func (t *Table) Admit(key []byte, c *Claim, now clock.Instant) (wait <-chan stru
 }
 
 // Full is Admit for a write that will be claimed later, with its transaction. It only says whether the stream is known to be full.
-func (t *Table) Full(db int, key []byte, rule *rules.Rule, now clock.Instant) (_ rules.Refusal, wait <-chan struct{}) {
+func (t *Table) Full(key []byte, c *Claim, now clock.Instant) (wait <-chan struct{}) {
 	sh := t.lock(key)
 	defer sh.Unlock()
-	switch s := sh.streams[rules.Name{DB: db, Key: string(key)}]; {
-	case s == nil || !s.room.Full || s.rule != rule:
-		return rules.Refusal{}, nil
-	case now.Sub(s.visited) > fullFor:
-		return rules.Refusal{}, s.await()
+	switch s := sh.streams[rules.Name{DB: c.DB, Key: string(key)}]; {
+	case s == nil || !s.room.Full || s.rule != c.Rule:
+	case c.Looks == 0 && now.Sub(s.visited) > fullFor:
+		c.Looks++
+		return s.await()
 	default:
-		return rule.RefuseFull(s.Name, &s.room), nil
+		c.Refusal = c.Rule.RefuseFull(s.Name, &s.room)
 	}
+	return nil
 }
 
 func (s *Stream) admission(c *Claim, now clock.Instant) rules.Admission {
@@ -94,7 +101,7 @@ func (s *Stream) admission(c *Claim, now clock.Instant) rules.Admission {
 
 // holdsBack also keeps a new pause behind those who wait, or pauses that overlap could last for ever.
 func (g *gate) holdsBack(c *Claim, now clock.Instant) bool {
-	return now.Sub(g.paused) < longestPause &&
+	return now.Sub(g.paused) < LongestPause &&
 		(g.pausingWrites > 0 && c.Writes.Entries > 0 || g.pausingChanges > 0 && (c.Changes || c.PausesChanges && g.opened != nil))
 }
 
@@ -157,6 +164,9 @@ func (c *Claim) Release(accepted bool) {
 		}
 	}
 	s.answer(c.Writes)
+	if c.Since != 0 && !s.fed && s.visited == 0 {
+		s.shard.forget(s)
+	}
 	if c.Own != nil && accepted {
 		merged := *c.Own // a visit may be reading the old one
 		if s.own != nil {
@@ -202,7 +212,7 @@ func (t *Table) PauseAll() (resume func(), wait <-chan struct{}) {
 			close(over)
 		}
 	}
-	time.AfterFunc(longestPause*6, resume) // its client may stop reading
+	time.AfterFunc(LongestFlush, resume)
 	return resume, nil
 }
 

@@ -1,6 +1,6 @@
 // Package admit counts the writes to each stream, so as to know when it needs its guarded trim
-// and when it may be near max_backlog. It never blocks and does no I/O. What it remembers only
-// spares look-ups: no removal rests on it.
+// and when it may be near max_backlog. It never blocks and does no I/O. What it has forgotten costs
+// a look-up, never an entry.
 package admit
 
 import (
@@ -35,7 +35,8 @@ type shard struct {
 	table   *Table
 	streams map[rules.Name]*Stream
 	cost    int
-	_       [32]byte // to a cache line
+	forgot  clock.Instant // when it last dropped a stream that was fed
+	_       [24]byte      // to a cache line
 }
 
 // A Stream is what is remembered of one key. Its shard's mutex guards it.
@@ -50,6 +51,7 @@ type Stream struct {
 	visited                     clock.Instant // zero: not under this rule
 	queued                      [rules.Now + 1]bool
 	trimming, backlog           bool
+	fed                         bool  // a claim has written to it or changed it
 	users                       int32 // claims and visits under way
 
 	nextVisit chan struct{} // closed at the end of one that has not yet begun
@@ -101,7 +103,7 @@ func (sh *shard) makeRoom() {
 	tries := 0
 	for _, s := range sh.streams { // starts at a random place
 		tries++
-		if sh.cost <= shardBudget*7/8 || tries > 16 {
+		if sh.cost <= shardBudget*7/8 || tries > 4 {
 			return
 		}
 		if sh.forget(s) && s.backlog {
@@ -116,6 +118,9 @@ func (sh *shard) forget(s *Stream) bool {
 	if unused {
 		delete(sh.streams, s.Name)
 		sh.cost -= streamCost + len(s.Key)
+	}
+	if unused && s.fed {
+		sh.forgot = clock.Now()
 	}
 	return unused
 }

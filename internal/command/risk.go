@@ -156,6 +156,11 @@ func (f Finder) sub(names ...string) Finder {
 	return f.only(func(args [][]byte) bool { return resp.Has(args[1:2], names...) })
 }
 
+// words applies f to a command of just that length. Redis 6.2 queues others, which then fail.
+func (f Finder) words(n int) Finder {
+	return f.only(func(args [][]byte) bool { return len(args) == n })
+}
+
 // when applies f if one of the options is given, from argument i on.
 func (f Finder) when(i int, options ...string) Finder {
 	return f.only(func(args [][]byte) bool { return resp.Has(args[i:], options...) })

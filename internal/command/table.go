@@ -77,8 +77,8 @@ var rows = map[string]Spec{
 	"XREADGROUP":             {Route: Own, Kind: XReadGroup, Least: 7, Risks: []Finder{groupRead}},
 	"XLEN":                   {Route: Lane, Kind: ShowsLength},
 	"XRANGE XREVRANGE XINFO": {Route: Own, Kind: ShowsLength},
-	"XGROUP": risky(Lane, 4, at(2, rules.MovesGroup).sub("CREATE", "SETID"), at(2, rules.DropsGroup).sub("DESTROY"),
-		at(2, rules.DropsPending).sub("DELCONSUMER").only(func(args [][]byte) bool { return len(args) == 5 })),
+	"XGROUP": risky(Lane, 4, at(2, rules.MovesGroup).sub("CREATE", "SETID"), at(2, rules.DropsGroup).sub("DESTROY").words(4),
+		at(2, rules.DropsPending).sub("DELCONSUMER").words(5)),
 
 	"DEL UNLINK":                        risky(Lane, 2, each(1, 1)),
 	"DELEX":                             risky(Lane, 2, at(1, rules.TakesKey).unless(2, "IFEQ", "IFNE", "IFDEQ", "IFDNE")),

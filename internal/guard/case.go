@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"streamguard/internal/clock"
 	"streamguard/internal/command"
 	"streamguard/rules"
 )
@@ -16,6 +17,8 @@ type Case struct {
 	Subjects []*Subject
 	// Settled, if set, is the verdict whatever the facts.
 	Settled *Verdict
+	// Since is for the caller to note when the first look-up began.
+	Since clock.Instant
 
 	rules  *rules.InForce
 	queued *Transaction // nil outside MULTI
@@ -111,6 +114,13 @@ func (c *Case) Guarded() bool {
 	return false
 }
 
+// PausesAll reports whether the case removes from so many streams that all must be paused for it.
+func (c *Case) PausesAll() bool {
+	return slices.ContainsFunc(c.Subjects, func(s *Subject) bool {
+		return s.removes() && (s.Harm&rules.TakesDB != 0 || c.queued != nil && len(c.Subjects) > pageLength)
+	})
+}
+
 // Attempt returns checks that are worth trying before any look-up, or nil. A command that
 // names entries is meant for a stream, and is nearly always allowed.
 func (c *Case) Attempt() []rules.Check {
@@ -135,15 +145,32 @@ func (c *Case) Verdict() Verdict {
 		case len(c.page) > 0:
 		case c.flush != nil:
 			return Verdict{Action: ListStreams, DB: c.flush.DB}
-		case !c.takes:
-			return Verdict{Refusal: c.observed}
-		case len(c.checks) > mostChecks:
-			return Verdict{Action: Remove, Refusal: c.observed}
 		default:
-			return Verdict{Action: Remove, Checks: c.checks, Refusal: c.observed}
+			return c.passed()
 		}
 	}
 	return *c.Settled
+}
+
+func (c *Case) passed() Verdict {
+	v := Verdict{Refusal: c.observed}
+	if c.takes {
+		v.Action = Remove
+	}
+	if len(c.checks) <= mostChecks {
+		v.Checks = c.checks
+	}
+	return v
+}
+
+// Unchecked returns the verdict on a case whose removals could not be made safely.
+func (c *Case) Unchecked(why error) Verdict {
+	for _, s := range c.Subjects {
+		if s.removes() {
+			return refuse(&Refusal{Refusal: s.Rule.RefuseUnchecked(s.Harm, why), Name: s.Name, Rule: s.Rule, Command: s.Command})
+		}
+	}
+	return c.Verdict()
 }
 
 // Found answers ListStreams.
@@ -177,7 +204,7 @@ func (c *Case) turnPage() {
 	for _, t := range c.page {
 		t.exists, t.length = t.stream.Exists || t.stream.Growing, t.stream.Len
 		if t.removes() && len(c.checks) <= mostChecks {
-			c.checks, c.takes = append(c.checks, t.stream.Check(t.Effect)), c.takes || t.exists || t.Harm&rules.TakesKey == 0
+			c.checks, c.takes = append(c.checks, t.stream.Check(t.Effect)), c.takes || t.Harm&rules.TakesKey == 0
 		}
 		c.takes = c.takes || t.removes() && t.exists
 		for _, id := range t.IDs {

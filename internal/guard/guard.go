@@ -33,7 +33,7 @@ type Verdict struct {
 	Send    []byte
 	Streams []*rules.Stream
 	DB      int
-	Checks  []rules.Check
+	Checks  []rules.Check // beside Forward too, where the keys held no stream
 	Trim    rules.GuardedTrim
 	// Refusal is also set beside another action, if its rule only observes.
 	Refusal *Refusal

@@ -191,15 +191,13 @@ func (t *Transaction) touched(db int) (names []rules.Name) {
 	return names
 }
 
-// Uses returns the case's uses in one order, so that no two clients wait for each other. all
-// says that it must pause every stream. With pauses false it pauses none; with cautious, a
-// deletion by ID pauses writes too.
-func (c *Case) Uses(pauses, cautious bool) (uses []rules.Use, all bool) {
+// Uses returns the case's uses in one order, so that no two clients wait for each other. With
+// pauses false it pauses none; with cautious, a deletion by ID pauses writes too.
+func (c *Case) Uses(pauses, cautious bool) (uses []rules.Use) {
 	for _, s := range c.Subjects {
 		u := rules.Use{Name: s.Name, Rule: s.Rule, Changes: s.Harm&changes != 0}
 		if pauses && s.removes() {
-			all = all || s.Harm&rules.TakesDB != 0 || len(c.Subjects) > pageLength
-			u.PausesChanges, u.PausesWrites = !all, !all && (cautious || s.Harm&rules.TakesKey != 0)
+			u.PausesChanges, u.PausesWrites = true, cautious || s.Harm&rules.TakesKey != 0
 		}
 		if s.Harm&rules.TakesDB == 0 && (u.Changes || u.PausesChanges) {
 			uses = append(uses, u)
@@ -224,5 +222,5 @@ func (c *Case) Uses(pauses, cautious bool) (uses []rules.Use, all bool) {
 		m.Writes, m.Own, m.Changes = m.Writes.Plus(u.Writes), cmp.Or(m.Own, u.Own), m.Changes || u.Changes
 		m.PausesChanges, m.PausesWrites = m.PausesChanges || u.PausesChanges, m.PausesWrites || u.PausesWrites
 	}
-	return merged, all
+	return merged
 }

@@ -206,6 +206,10 @@ func (c *Client) Draining() bool { return c.draining }
 // Reply answers the present command from here. The client must be settled.
 func (c *Client) Reply(b []byte) {
 	reply := Expect{client: c, Muted: c.Quiet}
+	if c.own != nil && c.own.inFrame { // a push is half-way through
+		c.own.afterFrame = append(c.own.afterFrame, func() { reply.show(b) })
+		return
+	}
 	reply.show(b)
 }
 

@@ -92,6 +92,7 @@ type link struct {
 	// The frame under way:
 	inFrame, unasked, isFence bool
 	whole                     []byte
+	afterFrame                []func() // the proxy's own replies, which wait for its end
 }
 
 func (l *link) expect(e *Expect) {
@@ -276,6 +277,10 @@ func (e *Expect) show(b []byte) {
 
 func (l *link) end() {
 	l.inFrame = false
+	for _, show := range l.afterFrame {
+		show()
+	}
+	l.afterFrame = nil
 	if l.unasked || l.dead || l.expected[l.next].Until == fence && !l.isFence {
 		return
 	}

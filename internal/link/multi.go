@@ -21,12 +21,15 @@ type waiter struct {
 }
 
 func (m *multi) note(e *Expect, line []byte) {
-	m.rejected = m.rejected || line[0] == '-'
+	// These two are answered at once, and most servers go on.
+	m.rejected = m.rejected || line[0] == '-' && !resp.HasPrefix(line, "-ERR MULTI calls") && !resp.HasPrefix(line, "-ERR WATCH inside")
 	if string(line) != "+QUEUED\r\n" {
 		return
 	}
 	if e.Done != nil && !e.Early {
-		m.waiting = append(m.waiting, waiter{m.queued, e.Done, e.Whole})
+		if !m.rejected {
+			m.waiting = append(m.waiting, waiter{m.queued, e.Done, e.Whole})
+		}
 		e.Done = nil
 	}
 	m.queued++
@@ -57,7 +60,7 @@ func (m *multi) parts(exec *Expect, line []byte) (parts []Expect) {
 // BeginMulti must be called from the Done of a MULTI that Redis has accepted.
 func (c *Client) BeginMulti() { c.multi = multi{} }
 
-// Rejected reports whether Redis has answered a command since MULTI with an error.
+// Rejected reports whether Redis has rejected a command since MULTI.
 func (c *Client) Rejected() bool { return c.multi.rejected }
 
 // RanUncounted follows an EXEC that ran, and whose reply could not be split: each command that waits is told "+OK".

@@ -290,3 +290,16 @@ func TestARefusalIsJudgedInTheClientsDatabase(t *testing.T) {
 	}
 	assert.Equal(t, ":1\r\n", direct.Do("XLEN s"))
 }
+
+func TestWAITCountsAHealthyReplicaAtOnceWhereNobodyMayWriteToCatchUp(t *testing.T) {
+	s := newScene(t, ruled("max_len = 100"), "--repl-diskless-sync-delay", "0")
+	s.must("ACL SETUSER narrow on >pw ~s* +xadd +wait")
+	s.underFirstACL()
+	s.start()
+	redistest.Start(t, "--replicaof", "127.0.0.1", s.redis.Port())
+	direct := s.bypass()
+	redistest.Eventually(t, "the replica is in step", func() bool { return lastReply(direct, "SET k v", "WAIT 1 100") == ":1\r\n" })
+	for range 8 { // unasked, a replica reports once a second
+		assert.Equal(t, ":1\r\n", lastReply(s.client(), "AUTH narrow pw", "XADD s * f v", "WAIT 1 600"))
+	}
+}
