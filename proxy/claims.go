@@ -12,7 +12,7 @@ import (
 // claims is what one command or transaction holds in the table of streams. nil holds nothing.
 type claims struct {
 	streams []admit.Claim
-	resume  func() // if it has paused all streams
+	resume  func() // for what else it holds back
 }
 
 func (h *claims) release(accepted bool) {

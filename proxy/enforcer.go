@@ -24,6 +24,7 @@ type enforcer struct {
 	write       *guard.Write  // reused
 	ownTrim     bool          // a command in flight brings a trim of the client's own
 	rewriteSeen clock.Instant // see observeRewrite
+	others      int           // commands but XADD, since the client was last idle
 	noDryRun    bool          // the client may not use MULTI
 
 	// The cases of the commands that follow in a pipeline, with their facts:
@@ -37,7 +38,13 @@ type enforcer struct {
 const aheadFor = 20 * time.Millisecond
 
 // advance moves on to the next command.
-func (e *enforcer) advance() {
+func (e *enforcer) advance(next *command.Spec) {
+	if e.Idle() {
+		e.others = 0
+	}
+	if next.Kind != command.XAdd {
+		e.others++
+	}
 	e.early = nil
 	if len(e.ahead) > 0 {
 		e.early, e.ahead = e.ahead[0], e.ahead[1:]
@@ -65,9 +72,25 @@ func (e *enforcer) guard(spec *command.Spec, r *resp.Request) {
 	case e.stranger(c.Rule, spec, r):
 	case e.tx != nil && (!c.Guarded() || e.inTransaction()):
 		e.Send(spec.Route, r.Raw, link.Expect{Whole: true, Done: e.auditor(c, false)})
+	case e.tx == nil && e.others == 1 && !e.Idle() && e.In.Buffered() == 0 && c.Refreshes():
+		e.refresh(c, spec, r)
 	default:
 		e.enforce(c, spec, r)
 	}
+}
+
+// refresh serves an expiry that ends a pipeline of XADDs, as a chat sends for each token. Its
+// look-up need not wait for them, and all the replies go in one piece.
+func (e *enforcer) refresh(c *guard.Case, spec *command.Spec, r *resp.Request) {
+	in, uncork := e.server.Record.Rules(), e.Socket().Cork()
+	v := e.lookUp(c)
+	if v.Refusal == nil && in == e.server.Record.Rules() {
+		e.conclude(c, v, &claims{resume: uncork}, spec, r)
+		return
+	}
+	uncork()
+	e.others++
+	e.guard(spec, r)
 }
 
 func (e *enforcer) open(spec *command.Spec, r *resp.Request) *guard.Case {
@@ -117,8 +140,7 @@ func (e *enforcer) auditor(c *guard.Case, judged bool) func([]byte) []byte {
 
 // judge looks streams up as the commands so far have left them.
 func (e *enforcer) judge(c inspect.Case) guard.Verdict {
-	v := c.Verdict()
-	if v.Action != guard.LookUp && v.Action != guard.ListStreams {
+	if v := c.Verdict(); v.Action != guard.LookUp && v.Action != guard.ListStreams {
 		return v
 	}
 	e.Settle()
@@ -136,11 +158,16 @@ func (e *enforcer) judge(c inspect.Case) guard.Verdict {
 			}
 		}
 	}
-	e.Offload(func() { v = e.server.Redis.Judge(context.Background(), e.Node(), cases...) })
-	e.readClock()
+	v := e.lookUp(cases...)
 	if len(cases) > 1 {
 		e.aheadUntil = e.now.Add(aheadFor)
 	}
+	return v
+}
+
+func (e *enforcer) lookUp(cases ...inspect.Case) (v guard.Verdict) {
+	e.Offload(func() { v = e.server.Redis.Judge(context.Background(), e.Node(), cases...) })
+	e.readClock()
 	return v
 }
 

@@ -148,8 +148,9 @@ func (s *session) dispatch(r *resp.Request) {
 	if s.tx != nil && s.aborts(s.tx) { // Redis keeps none of its commands either
 		s.tx.Transaction = guard.Transaction{}
 	}
-	s.enforcer.advance()
-	s.run(command.Named(r.Args[0]), r)
+	spec := command.Named(r.Args[0])
+	s.enforcer.advance(spec)
+	s.run(spec, r)
 	if s.server.counts {
 		s.tally.count(s.server.Monitor, s.rule, s.rewritten)
 	}

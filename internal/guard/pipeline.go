@@ -65,3 +65,13 @@ func Ahead(in *rules.InForce, first *Case, requests *resp.Requests, db int, now 
 	}
 	return cases
 }
+
+// Refreshes reports whether the case is only an expiry that must be looked up, and if so lets
+// that be done while XADDs are in flight. A refusal must then be made again in its turn.
+func (c *Case) Refreshes() bool {
+	if len(c.Subjects) != 1 || c.Subjects[0].Harm != rules.SetsExpiry || c.Verdict().Action != LookUp {
+		return false
+	}
+	c.page[0].stream.Growing = true
+	return true
+}

@@ -33,6 +33,7 @@ type Socket struct {
 	plain, out *bytes.Buffer // waiting to be encrypted; to be sent
 	awaited    bool          // its user waits for all to be sent
 	broken     bool
+	corked     bool // what is written waits for more
 }
 
 type socketUser interface {
@@ -142,7 +143,7 @@ func (s *Socket) Discard() { _ = s.conn.Close() }
 func (s *Socket) open() bool { return s.loop.sockets[s.fd] == s }
 
 func (s *Socket) watch() {
-	now := interest{read: !s.paused, write: s.out != nil && !s.isWritten}
+	now := interest{read: !s.paused, write: s.out != nil && !s.isWritten && !s.corked}
 	if now != s.interest && s.open() {
 		if s.loop.poller.watch(s.fd, s.interest, now) != nil { // the kernel is out of memory
 			s.broken = true
@@ -189,8 +190,17 @@ func (s *Socket) unsent() (n int) {
 }
 
 func (s *Socket) markWritten() {
-	if !s.isWritten {
+	if !s.isWritten && !s.corked {
 		s.isWritten, s.loop.written = true, append(s.loop.written, s)
+	}
+}
+
+// Cork keeps what is written from now on until uncork is called, so that it goes in one piece.
+func (s *Socket) Cork() (uncork func()) {
+	s.corked = s.unsent() == 0
+	return func() {
+		s.corked = false
+		s.markWritten()
 	}
 }
 

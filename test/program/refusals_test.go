@@ -187,3 +187,20 @@ func TestSTREAMFULLHasTheSentenceOfARedisThatIsOutOfMemory(t *testing.T) {
 	assert.Contains(t, replies[2], "-EXECABORT")
 	assert.Equal(t, 150, s.length("s"))
 }
+
+func TestAnExpiryThatEndsAPipelineOfXADDsIsJudgedLikeAnyOther(t *testing.T) {
+	s := newScene(t, ruled("max_len = 100"))
+	c := s.start()
+	token := func(key, ttl string) []string { return c.Pipeline("XADD "+key+" * f v", "EXPIRE "+key+" "+ttl) }
+	s.must("XGROUP CREATE s:queue g 0 MKSTREAM")
+	for range 20 {
+		assert.Equal(t, ":1\r\n", token("s:chat", "1000")[1])
+		replies := token("s:queue", "1000")
+		assert.Regexp(t, `^\$`, replies[0])
+		assert.Regexp(t, "^-RETENTION", replies[1])
+	}
+	s.must("XGROUP CREATE s:chat g 0")
+	assert.Equal(t, ":1\r\n", token("s:chat", "2000")[1])
+	assert.Regexp(t, "^-RETENTION", token("s:chat", "10")[1])
+	assert.Regexp(t, "^-RETENTION", lastReply(c, "PERSIST s:chat", "XADD s:chat * f v", "EXPIRE s:chat 3000"))
+}
