@@ -128,14 +128,19 @@ func (e *enforcer) auditor(c *guard.Case, judged bool) func([]byte) []byte {
 		return nil
 	}
 	subjects := c.Subjects
-	return func(reply []byte) []byte {
-		for i, s := range subjects {
-			if event, ok := s.Event(reply); ok && (i == 0 || s.Harm&rules.TakesDB == 0) {
-				e.record(event)
-			}
-		}
-		return reply
+	if only := subjects[0]; len(subjects) == 1 { // a long transaction holds one for each command
+		return func(reply []byte) []byte { return e.audit(reply, only) }
 	}
+	return func(reply []byte) []byte { return e.audit(reply, subjects...) }
+}
+
+func (e *enforcer) audit(reply []byte, subjects ...*guard.Subject) []byte {
+	for i, s := range subjects {
+		if event, ok := s.Event(reply); ok && (i == 0 || s.Harm&rules.TakesDB == 0) {
+			e.record(event)
+		}
+	}
+	return reply
 }
 
 // judge looks streams up as the commands so far have left them.

@@ -3,6 +3,7 @@ package proxy
 import (
 	"streamguard/internal/audit"
 	"streamguard/internal/command"
+	"streamguard/internal/guard"
 	"streamguard/internal/link"
 	"streamguard/internal/resp"
 )
@@ -39,6 +40,7 @@ func (s *session) exec(r *resp.Request) {
 	}
 	held, refusal := s.enforcer.commit(tx)
 	s.setTransaction(nil)
+	tx.Transaction = guard.Transaction{}
 	if tx.wouldAbort != nil {
 		tx.wouldAbort.Action = audit.Abort
 		s.record(*tx.wouldAbort)

@@ -59,10 +59,10 @@ type Effect struct {
 	Name
 	Command string
 	Harm    Harm
+	Spares  bool // it passes over the entries that any group needs: ACKED
 
 	IDs             []ID
 	Group, Consumer string
-	Spares          bool // it passes over the entries that any group needs: ACKED
 	Expiry          Expiry
 	Source          *Name // where a stream that it brings comes from, if that is a key
 }

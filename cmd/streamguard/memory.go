@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -16,7 +17,7 @@ func returnMemory(ctx context.Context) {
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}}
 	size := func() uint64 {
 		metrics.Read(heap)
-		return heap[0].Value.Uint64() + heap[1].Value.Uint64()
+		return heap[0].Value.Uint64() + heap[1].Value.Uint64() - uint64(len(ballast))
 	}
 	// While the memory proves to be in use, it tries less and less often.
 	var left uint64
@@ -33,5 +34,16 @@ func returnMemory(ctx context.Context) {
 		}
 		debug.FreeOSMemory()
 		left, next, rest = size(), time.Now().Add(rest), min(2*rest, time.Minute)
+	}
+}
+
+// ballast is never touched, so it takes no memory.
+var ballast []byte
+
+// tuneCollector has Go collect less often while the heap is small, and sooner once it is large.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, 12<<20)
+		debug.SetGCPercent(50)
 	}
 }

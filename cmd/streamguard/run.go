@@ -54,6 +54,7 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	if runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
 	}
+	tuneCollector()
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 	p := &process{flags: flags}

@@ -103,7 +103,7 @@ func (sh *shard) makeRoom() {
 	tries := 0
 	for _, s := range sh.streams { // starts at a random place
 		tries++
-		if sh.cost <= shardBudget*7/8 || tries > 4 {
+		if sh.cost <= shardBudget*7/8 || tries > 16 {
 			return
 		}
 		if sh.forget(s) && s.backlog {

@@ -11,7 +11,7 @@ type Subject struct {
 	*rules.Effect
 	Rule *rules.Rule
 
-	position int // in its transaction
+	position int32 // in its transaction
 	// As it was judged:
 	exists bool
 	length int64

@@ -15,16 +15,16 @@ type Transaction struct {
 	subjects []*Subject // that a rule may have to judge
 	streams  map[rules.Name]*queued
 	last     *queued
-	clock    int // counts the commands that were noted
+	clock    int32 // counts the commands that were noted
 	// firstMaker is when a command first may have made a stream, at any key; swap, when SWAPDB was first queued.
-	firstMaker, swap int
+	firstMaker, swap int32
 }
 
 // queued is what a transaction does to one key.
 type queued struct {
 	rules.Name
 	writes     rules.Amount
-	firstWrite int
+	firstWrite int32
 	trims      bool
 	trimRule   *rules.Rule // under which its trim was let through
 	own        *rules.ClientTrim

@@ -12,22 +12,23 @@ import (
 
 // An Expect says what to do with the reply to a command.
 type Expect struct {
-	Until Ending
 	// Done, if set, gets the reply's first line, or with Whole all of it, and returns what the
 	// client gets in its place. It gets nil if no reply will come. Inside MULTI the reply is the
 	// command's part of EXEC's, unless it was not queued or Early is set. It must not block.
 	Done         func(reply []byte) []byte
 	Whole, Early bool
 	Muted        bool // the client does not get the reply
-	// Counter, if set, is told once the command has run or never will.
-	Counter Counter
-	Bytes   int64
+	Until        Ending
 
-	client *Client
-	count  int64 // commands; more than one only if Done and Until are not set
 	// inMulti and noArrays mark a command sent after MULTI; while subscribed in RESP2, where an array is a message.
 	inMulti, noArrays bool
 	optional          bool // its client outlives the link
+	client            *Client
+	count             int64 // commands; more than one only if Done and Until are not set
+
+	// Counter, if set, is told once the command has run or never will.
+	Counter Counter
+	Bytes   int64
 }
 
 // A Counter counts commands and their Bytes, a run at a time.
@@ -227,16 +228,13 @@ func (l *link) begin(line []byte) bool {
 
 // split turns EXEC's reply into a line, and an expected reply for each command that waits for its own.
 func (l *link) split(line []byte) {
-	e := l.expected[l.next]
-	parts := e.client.multi.parts(&e, line)
-	if parts == nil {
+	expected := l.expected[l.next].client.multi.split(l.expected[l.next:], line)
+	if expected == nil {
 		return
 	}
+	l.expected, l.next = expected, 0
 	l.pass(line, len(line))
-	for i := range parts {
-		e.client.unanswered += parts[i].count
-	}
-	l.expected, l.inFrame = slices.Insert(l.expected, l.next+1, parts...), false
+	l.inFrame = false
 	l.answered(1)
 }
 

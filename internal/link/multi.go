@@ -35,14 +35,15 @@ func (m *multi) note(e *Expect, line []byte) {
 	m.queued++
 }
 
-// parts returns what to expect after the first line of EXEC's reply, or nil if nothing waits for it.
-func (m *multi) parts(exec *Expect, line []byte) (parts []Expect) {
-	waiting, queued := m.waiting, m.queued
+// split returns expected, which starts with EXEC, with the parts of its reply after that; or nil if nothing waits for them.
+func (m *multi) split(expected []Expect, line []byte) (parts []Expect) {
+	exec, waiting, queued := &expected[0], m.waiting, m.queued
 	m.waiting = nil
 	if n, _ := resp.ParseInt(bytes.TrimSpace(line[1:])); line[0] != '*' || n != queued || len(waiting) == 0 {
 		return nil
 	}
-	position := int64(0)
+	position, parts := int64(0), append(make([]Expect, 0, min(int(queued), 2*len(waiting)+1)+len(expected)), *exec)
+	exec.client.unanswered += queued
 	skipTo := func(next int64) {
 		if next > position {
 			parts = append(parts, Expect{client: exec.client, Muted: exec.Muted, count: next - position})
@@ -54,7 +55,7 @@ func (m *multi) parts(exec *Expect, line []byte) (parts []Expect) {
 		parts = append(parts, Expect{client: exec.client, Muted: exec.Muted, count: 1, Done: w.done, Whole: w.whole})
 	}
 	skipTo(queued)
-	return parts
+	return append(parts, expected[1:]...)
 }
 
 // BeginMulti must be called from the Done of a MULTI that Redis has accepted.

@@ -156,7 +156,7 @@ func TestAnAddressThatLeadsToSeveralServersCutsNoClient(t *testing.T) {
 	c := redistest.Dial(t, s.run().Addr)
 	c.Do("PING")
 	e.probed(t, 2)
-	for _, targets := range [][]*redistest.Server{{other, other, replica}, {s.redis, replica}} {
+	for _, targets := range [][]*redistest.Server{{other, other, replica}, {s.redis, replica, replica}} {
 		e.leadTo(targets...)
 		e.probed(t, 7)
 		assert.Equal(t, "+PONG\r\n", c.Do("PING"))

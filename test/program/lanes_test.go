@@ -296,9 +296,10 @@ func TestWAITCountsAHealthyReplicaAtOnceWhereNobodyMayWriteToCatchUp(t *testing.
 	s.must("ACL SETUSER narrow on >pw ~s* +xadd +wait")
 	s.underFirstACL()
 	s.start()
-	redistest.Start(t, "--replicaof", "127.0.0.1", s.redis.Port())
-	direct := s.bypass()
-	redistest.Eventually(t, "the replica is in step", func() bool { return lastReply(direct, "SET k v", "WAIT 1 100") == ":1\r\n" })
+	replica, direct := redistest.Start(t, "--replicaof", "127.0.0.1", s.redis.Port()), s.bypass()
+	redistest.Eventually(t, "the replica is in step", func() bool {
+		return replica.Exists(t.Context(), "k").Val()+int64(s.integer(lastReply(direct, "SET k v", "WAIT 1 100"))) == 2
+	})
 	for range 8 { // unasked, a replica reports once a second
 		assert.Equal(t, ":1\r\n", lastReply(s.client(), "AUTH narrow pw", "XADD s * f v", "WAIT 1 600"))
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"streamguard/internal/resp"
+	"streamguard/rules"
 	"streamguard/test/redistest"
 )
 
@@ -111,13 +112,14 @@ func FuzzNoProtectedEntryIsRemoved(f *testing.F) {
 
 		before, expiring := entriesOf(t, witness), false
 		require.NotEmpty(t, before)
-		for _, write := range writes(t) {
+		all := writes(t)
+		for i, write := range all {
 			write.runOn(t, witness)
 			after := entriesOf(t, witness)
 			for entry, needs := range before {
 				left, kept := after[entry]
 				if !kept {
-					require.Empty(t, write.unmet(needs), "%q removed %s", write.args, entry)
+					require.Empty(t, write.unmet(entry, needs, all[i+1:]), "%q removed %s", write.args, entry)
 				} else if write.is("XGROUP", "DELCONSUMER") {
 					require.Equal(t, needs, left, "%q gave up %s", write.args, entry)
 				}
@@ -209,17 +211,27 @@ func entriesOf(t *testing.T, server *redistest.Server) map[string][]string {
 
 // A replicatedWrite is a change that a server made, as it tells its replicas.
 type replicatedWrite struct {
-	db   string
-	args [][]byte
+	db          string
+	args        [][]byte
+	transaction int // the same for the writes of one; 0 outside
 }
 
 func (w replicatedWrite) is(words ...string) bool {
 	return len(w.args) >= len(words) && slices.EqualFunc(w.args[:len(words)], words, resp.Is)
 }
 
-// unmet returns the needs that w does not itself meet.
-func (w replicatedWrite) unmet(needs []string) []string {
-	return slices.DeleteFunc(needs, func(need string) bool { return w.is("XACKDEL") && need == "pending in "+string(w.args[2]) })
+// unmet returns an entry's needs that neither w nor a later XACK of its transaction meets.
+func (w replicatedWrite) unmet(entry string, needs []string, later []replicatedWrite) []string {
+	return slices.DeleteFunc(needs, func(need string) bool {
+		acknowledges := func(ack replicatedWrite) bool {
+			return w.transaction != 0 && ack.transaction == w.transaction && ack.db == w.db && ack.is("XACK") && need == "pending in "+string(ack.args[2]) &&
+				slices.ContainsFunc(ack.args[3:], func(word []byte) bool {
+					id, _ := rules.ParseID(word)
+					return strings.HasPrefix(entry, fmt.Sprintf("%s{%s ", ack.args[1], id))
+				})
+		}
+		return w.is("XACKDEL") && need == "pending in "+string(w.args[2]) || slices.ContainsFunc(later, acknowledges)
+	})
 }
 
 func (w replicatedWrite) runOn(t *testing.T, server *redistest.Server) {
@@ -234,7 +246,7 @@ func (w replicatedWrite) runOn(t *testing.T, server *redistest.Server) {
 	if _, err := pipe.Exec(ctx); redis.HasErrorPrefix(err, "syntax error, LIMIT") {
 		// A "~" is replicated as the exact trim that it came to, with a LIMIT that replicas ignore.
 		i := 2 + slices.IndexFunc(w.args[2:], func(word []byte) bool { return resp.Is(word, "LIMIT") })
-		replicatedWrite{w.db, slices.Concat(w.args[:i], w.args[i+2:])}.runOn(t, server)
+		replicatedWrite{db: w.db, args: slices.Concat(w.args[:i], w.args[i+2:])}.runOn(t, server)
 	} else if err != nil {
 		t.Logf("%q: %v", w.args, err) // a key may have expired in between
 	}
@@ -259,7 +271,7 @@ func replicate(f *testing.F, server *redistest.Server, secret string) func(*test
 	return func(t *testing.T) (writes []replicatedWrite) {
 		require.NoError(t, server.Publish(t.Context(), secret, "").Err()) // marks the end
 		require.NoError(t, c.SetReadDeadline(time.Now().Add(redistest.Patience)))
-		for {
+		for transaction := 0; ; {
 			r, err := in.Next()
 			require.Nil(t, err)
 			if r == nil {
@@ -267,7 +279,7 @@ func replicate(f *testing.F, server *redistest.Server, secret string) func(*test
 				require.NoError(t, in.Fill(source))
 				continue
 			}
-			w := replicatedWrite{db: db}
+			w := replicatedWrite{db: db, transaction: transaction}
 			for _, arg := range r.Args {
 				w.args = append(w.args, slices.Clone(arg))
 			}
@@ -276,7 +288,11 @@ func replicate(f *testing.F, server *redistest.Server, secret string) func(*test
 				return writes
 			case w.is("SELECT"):
 				db = string(w.args[1])
-			case !w.is("MULTI") && !w.is("EXEC"):
+			case w.is("MULTI"):
+				transaction = len(writes) + 1
+			case w.is("EXEC"):
+				transaction = 0
+			default:
 				writes = append(writes, w)
 			}
 		}

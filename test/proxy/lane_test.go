@@ -203,7 +203,8 @@ func TestAClientThatDoesNotReadHoldsNobodyUp(t *testing.T) {
 	eventually(t, "Redis has answered", func() bool { return r.length("s") == 1 })
 	assert.Equal(t, "+PONG\r\n", other.Do("PING"))
 	assert.Regexp(t, `omem=[12]\d{8} `, r.redis.ClientList(t.Context()).Val(), "the replies wait in Redis")
-	assert.Equal(t, ":1\r\n", other.Pipeline("MULTI", "DEL s", "EXEC")[2][len("*1\r\n"):], "nor does a write whose reply it has not read")
+	assert.Regexp(t, "^-EXECABORT .*try again", other.Pipeline("MULTI", "DEL s", "EXEC")[2], "its write is not known to have run")
+	assert.Equal(t, ":1\r\n", other.Do("DEL s"), "one step needs no such knowledge")
 }
 
 func TestAnXADDIsParsedDecidedAndRewrittenWithoutAllocating(t *testing.T) {
