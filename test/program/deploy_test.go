@@ -96,7 +96,7 @@ func (s *site) doesTheMainJob(program string) {
 	for range 500 {
 		c.Do("XADD s MAXLEN 5 * f v")
 	}
-	assert.Equal(s.t, 100, s.length("s"))
+	assert.Equal(s.t, ":100\r\n", c.Do("XLEN s"))
 	assert.Contains(s.t, c.Do("XTRIM s MAXLEN 0"), "-RETENTION")
 }
 
