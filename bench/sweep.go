@@ -58,7 +58,7 @@ func sweep(ctx context.Context, t *trial) ([]string, error) {
 	pings := make(chan []time.Duration)
 	go func() { pings <- ping(sweeping, t.client) }()
 	start := time.Now()
-	err = exec.CommandContext(ctx, t.Binary, "sweep", "--config", config).Run()
+	err = exec.CommandContext(ctx, t.Binary, "sweep", "--yes", "--config", config).Run()
 	took := time.Since(start)
 	stop()
 	waits := <-pings
