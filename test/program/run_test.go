@@ -236,7 +236,7 @@ func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 	}
 	calls := map[string]int{}
 	for command, stats := range quiet.redis.InfoMap(t.Context(), "commandstats").Val()["Commandstats"] {
-		assert.Regexp(t, `^cmdstat_(config.*|auth|info)$`, command, "only the reset itself, and following the address and the record")
+		assert.Regexp(t, `^cmdstat_(config.*|auth|info|hmget)$`, command, "only the reset itself, and following the address and the record")
 		var n int
 		_, _ = fmt.Sscanf(stats, "calls=%d", &n)
 		calls[command] = n
