@@ -43,7 +43,7 @@ var ballast []byte
 // tuneCollector has Go collect less often while the heap is small, and sooner once it is large.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 12<<20)
-		debug.SetGCPercent(50)
+		ballast = make([]byte, 20<<20)
+		debug.SetGCPercent(30)
 	}
 }

@@ -23,14 +23,28 @@ type Transaction struct {
 // queued is what a transaction does to one key.
 type queued struct {
 	rules.Name
-	writes     rules.Amount
-	firstWrite int32
-	trims      bool
-	trimRule   *rules.Rule // under which its trim was let through
-	own        *rules.ClientTrim
-	acks       []acknowledgement
-	ackSets    map[string]map[rules.ID]bool
-	others     []*Subject // deliveries, and changes of groups
+	writes        rules.Amount
+	firstWrite    int32
+	trims         bool
+	trimRule      *rules.Rule // under which its trim was let through
+	own           *rules.ClientTrim
+	*groupEffects // noEffects, for most
+}
+
+type groupEffects struct {
+	acks    []acknowledgement
+	ackSets map[string]map[rules.ID]bool
+	others  []*Subject // deliveries, and changes of groups
+}
+
+var noEffects groupEffects // never changed
+
+func (t *Transaction) effectsOn(name rules.Name) *groupEffects {
+	q := t.stream(name.DB, []byte(name.Key))
+	if q.groupEffects == &noEffects {
+		q.groupEffects = &groupEffects{}
+	}
+	return q.groupEffects
 }
 
 type acknowledgement struct {
@@ -49,7 +63,7 @@ func (t *Transaction) stream(db int, key []byte) *queued {
 		if t.streams == nil {
 			t.streams = map[rules.Name]*queued{}
 		}
-		t.last = &queued{Name: rules.Name{DB: db, Key: string(key)}}
+		t.last = &queued{Name: rules.Name{DB: db, Key: string(key)}, groupEffects: &noEffects}
 		t.streams[t.last.Name] = t.last
 	}
 	return t.last
@@ -98,14 +112,14 @@ func (t *Transaction) note(s *Subject) {
 	case s.Harm&rules.TakesDB != 0 && s.Harm&changes != 0:
 		t.swap = cmp.Or(t.swap, s.position)
 	case s.Harm&rules.Acknowledges != 0:
-		q := t.stream(s.DB, []byte(s.Key))
+		q := t.effectsOn(s.Name)
 		if n := len(q.acks); n == 0 || q.acks[n-1].group != s.Group {
 			q.acks = append(q.acks, acknowledgement{group: s.Group})
 		}
 		last := &q.acks[len(q.acks)-1]
 		last.ids = append(last.ids, s.IDs...)
 	case s.Harm&(changes|rules.DropsGroup|rules.Delivers) != 0:
-		q := t.stream(s.DB, []byte(s.Key))
+		q := t.effectsOn(s.Name)
 		q.others = append(q.others, s)
 	}
 }
@@ -174,8 +188,8 @@ func (q *queued) acknowledged() map[string]map[rules.ID]bool {
 		for _, id := range a.ids {
 			q.ackSets[a.group][id] = true
 		}
+		q.acks = nil
 	}
-	q.acks = nil
 	return q.ackSets
 }
 
@@ -204,6 +218,7 @@ func (c *Case) Uses(pauses, cautious bool) (uses []rules.Use) {
 		}
 	}
 	if c.queued != nil {
+		uses = slices.Grow(uses, len(c.queued.streams))
 		for name, q := range c.queued.streams {
 			changing := slices.ContainsFunc(q.others, func(s *Subject) bool { return s.Harm&changes != 0 })
 			if rule := c.rules.For(name.DB, []byte(name.Key)); rule != nil && (changing || q.own != nil || q.writes.Entries > 0 && !rule.InjectionSuffices()) {
