@@ -7,12 +7,19 @@ import (
 	"streamguard/internal/admit"
 	"streamguard/internal/clock"
 	"streamguard/internal/guard"
+	"streamguard/rules"
 )
 
 // claims is what one command or transaction holds in the table of streams. nil holds nothing.
 type claims struct {
 	streams []admit.Claim
-	resume  func() // for what else it holds back
+	writes  []writes // the claims that are nothing more, of which a transaction may have millions
+	resume  func()   // for what else it holds back
+}
+
+type writes struct {
+	stream *admit.Stream
+	rules.Amount
 }
 
 func (h *claims) release(accepted bool) {
@@ -21,6 +28,9 @@ func (h *claims) release(accepted bool) {
 	}
 	for i := range h.streams {
 		h.streams[i].Release(accepted)
+	}
+	for _, w := range h.writes {
+		w.stream.Answered(w.Entries, w.Bytes)
 	}
 	if h.resume != nil {
 		h.resume()
@@ -39,7 +49,7 @@ func (e *enforcer) claim(c *guard.Case, like admit.Claim, pauses, cautious bool)
 		e.readClock()
 	}
 	table := e.server.Trimmer.Table
-	held = &claims{streams: make([]admit.Claim, 0, len(uses))}
+	held = &claims{}
 	for _, use := range uses {
 		claim := like
 		claim.Use = use
@@ -56,6 +66,10 @@ func (e *enforcer) claim(c *guard.Case, like admit.Claim, pauses, cautious bool)
 			return nil, full, false
 		}
 		e.observe(full)
+		if !use.Changes && !use.PausesChanges && use.Own == nil {
+			held.writes = append(slices.Grow(held.writes, len(uses)-len(held.writes)), writes{claim.Stream, use.Writes})
+			continue
+		}
 		held.streams, e.ownTrim = append(held.streams, claim), e.ownTrim || use.Own != nil
 	}
 	return held, nil, true
