@@ -50,7 +50,7 @@ func TestBUSYReachesTheClient(t *testing.T) {
 func newSlowLoadingScene(t *testing.T, config string) (s *scene, restartRedis func(slowly bool)) {
 	file := filepath.Join(t.TempDir(), "delay.conf") // Redis 6.2 takes no CONFIG SET while it loads
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
-	s = newScene(t, config, "--appendonly", "yes", "--include", file)
+	s = newScene(t, config, "--appendonly", "yes", "--appendfsync", "always", "--include", file)
 	s.direct("EVAL", "for i = 1, 200000 do redis.call('INCR', 'n') end return 0", 0)
 	return s, func(slowly bool) {
 		setting, state := "", "\nloading:0"
