@@ -5,12 +5,10 @@ package launch
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -25,38 +23,17 @@ type Process struct {
 	log     bytes.Buffer
 }
 
-// Ports come in turn from below the range that the kernel hands out, so that nothing else
-// takes one between the check and its use. Each process starts at a random place. The next
-// 10,000 are left for Cluster buses.
-const firstPort, ports = 10_000, 10_000
-
-var portsTried, portOffset = atomic.Int64{}, rand.Int64N(ports)
-
-// FreePort returns a loopback port that nothing listens on.
-func FreePort() (port string, err error) {
-	for range 100 {
-		var ln net.Listener
-		port = fmt.Sprint(firstPort + (portOffset+portsTried.Add(1))%ports)
-		if ln, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			return port, ln.Close()
-		}
-	}
-	return "", err
-}
-
 // Start runs the command made for a free port, and returns once it listens there.
-func Start(command func(port string) *exec.Cmd) (p *Process, err error) {
-	for range 3 { // another process may take the port first
-		var port string
-		if port, err = FreePort(); err != nil {
-			break
-		}
-		p = &Process{Addr: "127.0.0.1:" + port, command: command}
-		if err = p.Restart(); err == nil {
-			return p, nil
-		}
+func Start(command func(port string) *exec.Cmd) (*Process, error) {
+	port, err := FreePort()
+	if err != nil {
+		return nil, err
 	}
-	return nil, err
+	p := &Process{Addr: "127.0.0.1:" + port, command: command}
+	if err := p.Restart(); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // Port returns the port of Addr.
