@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [clients, deploy, limits]
+  build-tags: [archive, clients, deploy, limits]
 linters:
   default: standard
   enable: [errorlint, gocritic, misspell, nolintlint, unconvert, unparam]

@@ -1,10 +1,10 @@
 # Programs that scripts/need has installed come after those already on PATH.
-export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:/usr/sbin
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/archive/bin:/usr/sbin
 
 # The product, its tests and its benchmark are a Go module each.
 MODULES := . test bench
 
-.PHONY: build demo test test-clients test-limits test-deploy bench dist
+.PHONY: build demo test test-archive test-clients test-limits test-deploy bench dist
 
 build:
 	go build -buildvcs=auto -o bin/streamguard ./cmd/streamguard
@@ -15,7 +15,12 @@ demo: build
 
 test:
 	@scripts/need redis haproxy
-	@status=0; for module in $(MODULES); do go test -C $$module -race -count=1 ./... || status=1; done; exit $$status
+	@status=0; for module in $(MODULES); do go test -C $$module -race -count=1 -parallel 6 ./... || status=1; done; exit $$status
+
+# The archive on a real S3 server, and its files in DuckDB. They come from conda-forge.
+test-archive:
+	@scripts/need redis weed duckdb
+	go test -C test -race -count=1 -parallel 4 -tags archive -run 'S3|DuckDB' ./program
 
 # Real clients through the proxy. For Debian, with Node.js 20 or later.
 test-clients:
@@ -39,6 +44,6 @@ dist:
 
 # For fewer loads or rounds: make bench ARGS='--only xadd-50,xadd-50x16 --rounds 3'
 bench: build
-	@scripts/need redis haproxy nutcracker
+	@scripts/need redis haproxy nutcracker nats-server
 	@go build -C bench -o ../bin/bench .
 	@bin/bench $(ARGS)

@@ -3,55 +3,110 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'streamguard_stream_backlog_ratio{stream="bad"}', values: 0x4 0.6x30}
-      - {series: 'streamguard_stream_backlog_ratio{stream="fine"}', values: 0.4x35}
+      - {series: 'up{job="j",instance="a"}', values: 1x4 0x20}
+      - {series: 'streamguard_healthy{job="j",instance="a"}', values: 1x4 stale}
+      - {series: 'up{job="other",instance="b"}', values: 0x25}
     alert_rule_test:
-      - {alertname: StreamguardStreamPinned, eval_time: 15m}
-      - alertname: StreamguardStreamPinned
-        eval_time: 25m
+      - {alertname: StreamguardDown, eval_time: 4m}
+      - alertname: StreamguardDown
+        eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, stream: bad}
-            exp_annotations: {summary: "A group has pinned bad at over half of max_backlog."}
+          - exp_labels: {severity: critical, job: j, instance: a}
+            exp_annotations: {summary: "The proxy at a does not answer."}
   - interval: 1m
     input_series:
-      - {series: 'streamguard_stream_backlog_ratio{stream="bad"}', values: 0.8x4 0.95x10}
+      - {series: 'streamguard_problem{kind="redis_down",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="writes_failing",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="full",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="nearly_full",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="pinned",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="memory_tight",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="entries_lost",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="reclaim_surge",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="archive_down",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="refusals",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="rule_held",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="reload_failed",rule="r",owner="o"}', values: _x5 1x20}
+      - {series: 'streamguard_problem{kind="no_rules",rule="r",owner="o"}', values: _x5 1x20}
     alert_rule_test:
-      - {alertname: StreamguardStreamNearlyFull, eval_time: 4m}
+      - {alertname: StreamguardRedisDown, eval_time: 5m}
+      - alertname: StreamguardRedisDown
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: redis_down, rule: r, owner: o}
+            exp_annotations: {summary: "streamguard cannot use Redis, which is away or rejects its login."}
+      - {alertname: StreamguardWritesFailing, eval_time: 4m}
+      - alertname: StreamguardWritesFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: writes_failing, rule: r, owner: o}
+            exp_annotations: {summary: "Redis is turning writes away, as with OOM or READONLY."}
+      - {alertname: StreamguardStreamFull, eval_time: 4m}
+      - alertname: StreamguardStreamFull
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: full, rule: r, owner: o}
+            exp_annotations: {summary: "Rule r is refusing writes to a stream that is full."}
+      - {alertname: StreamguardStreamNearlyFull, eval_time: 5m}
       - alertname: StreamguardStreamNearlyFull
-        eval_time: 7m
+        eval_time: 22m
         exp_alerts:
-          - exp_labels: {severity: critical, stream: bad}
-            exp_annotations: {summary: "The backlog of bad is at or near max_backlog."}
-  - interval: 1m
-    input_series:
-      - {series: 'streamguard_rule_held{rule="r"}', values: 0x4 1x10}
-    alert_rule_test:
-      - {alertname: StreamguardRuleHeld, eval_time: 4m}
-      - alertname: StreamguardRuleHeld
-        eval_time: 11m
+          - exp_labels: {severity: critical, kind: nearly_full, rule: r, owner: o}
+            exp_annotations: {summary: "Under rule r, a backlog is near max_backlog."}
+      - {alertname: StreamguardStreamPinned, eval_time: 19m}
+      - alertname: StreamguardStreamPinned
+        eval_time: 22m
         exp_alerts:
-          - exp_labels: {severity: warning, rule: r}
-            exp_annotations: {summary: "Rule r is held, and awaits confirmation. The status page says why."}
-  - interval: 1m
-    input_series:
-      - {series: 'streamguard_entries_lost_total{rule="r"}', values: 0x4 7x20}
-    alert_rule_test:
-      - {alertname: StreamguardEntriesLost, eval_time: 20m}
+          - exp_labels: {severity: warning, kind: pinned, rule: r, owner: o}
+            exp_annotations: {summary: "Under rule r, a backlog is over half of max_backlog."}
+      - {alertname: StreamguardMemoryTight, eval_time: 9m}
+      - alertname: StreamguardMemoryTight
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: memory_tight, rule: r, owner: o}
+            exp_annotations: {summary: "Redis is near maxmemory, and backlogs take over half of max_total_backlog."}
+      - {alertname: StreamguardEntriesLost, eval_time: 4m}
       - alertname: StreamguardEntriesLost
-        eval_time: 6m
+        eval_time: 22m
         exp_alerts:
-          - exp_labels: {severity: critical, rule: r}
-            exp_annotations: {summary: "Rule r dropped entries that a group still needed."}
-  - interval: 1m
-    input_series:
-      - {series: 'streamguard_dead_letters_withheld_total{rule="r"}', values: 0x4 1x20}
-    alert_rule_test:
+          - exp_labels: {severity: critical, kind: entries_lost, rule: r, owner: o}
+            exp_annotations: {summary: "Under rule r, entries are gone that a group or a promise still needed."}
       - {alertname: StreamguardReclaimSurge, eval_time: 4m}
       - alertname: StreamguardReclaimSurge
-        eval_time: 6m
+        eval_time: 22m
         exp_alerts:
-          - exp_labels: {severity: critical, rule: r}
+          - exp_labels: {severity: critical, kind: reclaim_surge, rule: r, owner: o}
             exp_annotations: {summary: "Under rule r, more entries are failing than may become dead letters."}
+      - {alertname: StreamguardArchiveFailing, eval_time: 5m}
+      - alertname: StreamguardArchiveFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: archive_down, rule: r, owner: o}
+            exp_annotations: {summary: "An archive cannot be written, read or tidied."}
+      - {alertname: StreamguardRefusals, eval_time: 9m}
+      - alertname: StreamguardRefusals
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: refusals, rule: r, owner: o}
+            exp_annotations: {summary: "Rule r keeps refusing commands."}
+      - {alertname: StreamguardRuleHeld, eval_time: 9m}
+      - alertname: StreamguardRuleHeld
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: rule_held, rule: r, owner: o}
+            exp_annotations: {summary: "Rule r is held, and awaits confirmation."}
+      - {alertname: StreamguardReloadFailed, eval_time: 5m}
+      - alertname: StreamguardReloadFailed
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: reload_failed, rule: r, owner: o}
+            exp_annotations: {summary: "The config is not valid, and the old rules still apply."}
+      - {alertname: StreamguardNotEnforcing, eval_time: 9m}
+      - alertname: StreamguardNotEnforcing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: no_rules, rule: r, owner: o}
+            exp_annotations: {summary: "Some streams are not held to a rule (no_rules)."}
   - interval: 1m
     input_series:
       - {series: 'streamguard_sweep_age_seconds', values: 0+60x30}
@@ -65,26 +120,6 @@ tests:
             exp_annotations: {summary: "No sweep has ended for over 15 minutes."}
   - interval: 1m
     input_series:
-      - {series: 'streamguard_config_last_reload_successful', values: 1x4 0x10}
-    alert_rule_test:
-      - {alertname: StreamguardReloadFailed, eval_time: 4m}
-      - alertname: StreamguardReloadFailed
-        eval_time: 7m
-        exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The config file is not valid, and the old rules still apply."}
-  - interval: 1m
-    input_series:
-      - {series: 'streamguard_entries_lost_total{rule="r"}', values: _ _ 7x30}
-    alert_rule_test:
-      - {alertname: StreamguardEntriesLost, eval_time: 20m}
-      - alertname: StreamguardEntriesLost
-        eval_time: 6m
-        exp_alerts:
-          - exp_labels: {severity: critical, rule: r}
-            exp_annotations: {summary: "Rule r dropped entries that a group still needed."}
-  - interval: 1m
-    input_series:
       - {series: 'streamguard_rules_info{job="drifted",instance="a",hash="1"}', values: 1x20}
       - {series: 'streamguard_rules_info{job="drifted",instance="b",hash="2"}', values: 1x20}
       - {series: 'streamguard_rules_info{job="agreed",instance="c",hash="3"}', values: 1x20}
@@ -95,4 +130,4 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, job: drifted}
-            exp_annotations: {summary: "The proxies have different rules, so the tightest limit wins."}
+            exp_annotations: {summary: "The proxies have different rules, so their guards differ."}

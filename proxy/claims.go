@@ -155,6 +155,9 @@ func (e *enforcer) commit(tx *transaction) (*claims, *guard.Refusal) {
 	if c.Guarded() && e.Settle() && e.Rejected() {
 		return nil, nil
 	}
+	if refusal := e.drain(c); refusal != nil {
+		return nil, refusal
+	}
 	if c.PausesAll() { // most are refused, which takes no pause
 		if v := e.judge(c); v.Action == guard.Refuse {
 			return nil, v.Refusal

@@ -105,9 +105,15 @@ func (c *connection) user() string {
 	return "default"
 }
 
+// event returns an event that names the client.
+func (c *connection) event() audit.Event {
+	return audit.Event{Client: c.Socket().Remote.String(), User: c.user()}
+}
+
 // record audits what the client did.
 func (c *connection) record(e audit.Event) {
 	e.Client, e.User = c.Socket().Remote.String(), c.user()
+	c.server.Trimmer.Notice(&e)
 	c.server.Audit.Record(e)
 }
 

@@ -85,8 +85,8 @@ func (d durability) catchUp() bool {
 // askAsProxy runs one command on the client's own connection with the proxy's login. No command
 // of the client's comes in between, and if its own login cannot be put back, it is disconnected.
 func (d durability) askAsProxy(request []byte) (reply []byte) {
-	own, proxy := resp.Command("AUTH", d.user(), d.Identity.Password), d.server.config.Upstream
-	if resp.Failed(d.logIn(own, false)) || resp.Failed(d.logIn(resp.Command("AUTH", cmp.Or(proxy.Username, "default"), proxy.Password), false)) {
+	own, proxy := resp.Command("AUTH", d.user(), d.Identity.Password), d.server.Redis.Login()
+	if resp.Failed(d.logIn(own, false)) || resp.Failed(d.logIn(resp.Command("AUTH", cmp.Or(proxy.User, "default"), proxy.Password), false)) {
 		return nil
 	}
 	reply = d.Ask(command.Private, request, false)

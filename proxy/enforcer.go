@@ -69,7 +69,7 @@ func (e *enforcer) guard(spec *command.Spec, r *resp.Request) {
 	switch {
 	case c.Settled != nil:
 		e.pass(*c.Settled, spec, r)
-	case e.stranger(c.Rule, spec, r):
+	case e.stranger(c.Rule, spec, r), e.place(c, spec, r):
 	case e.tx != nil && (!c.Guarded() || e.inTransaction()):
 		e.Send(spec.Route, r.Raw, link.Expect{Whole: true, Done: e.auditor(c, false)})
 	case e.tx == nil && e.others == 1 && !e.Idle() && e.In.Buffered() == 0 && c.Refreshes():
@@ -124,7 +124,16 @@ func (e *enforcer) stranger(rule *rules.Rule, spec *command.Spec, r *resp.Reques
 
 // auditor returns what records a command's effects from its reply, or nil if none will be recorded.
 func (e *enforcer) auditor(c *guard.Case, judged bool) func([]byte) []byte {
-	if c == nil || !slices.ContainsFunc(c.Subjects, func(s *guard.Subject) bool { return s.Audited(judged) }) {
+	if c == nil {
+		return nil
+	}
+	if archived := e.archived(c); len(archived) > 0 {
+		return func(reply []byte) []byte {
+			e.endHistories(reply, archived)
+			return e.audit(reply, c.Subjects...)
+		}
+	}
+	if !slices.ContainsFunc(c.Subjects, func(s *guard.Subject) bool { return s.Audited(judged) }) {
 		return nil
 	}
 	subjects := c.Subjects

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"streamguard/internal/audit"
 	"streamguard/internal/command"
 	"streamguard/internal/link"
 	"streamguard/internal/reclaim"
@@ -34,11 +33,7 @@ type reclaimingRead struct {
 
 // serveReclaiming serves an XREADGROUP if a rule reclaims for it, and reports whether it did.
 // It splits a blocked read into short waits, and between them looks for stuck entries.
-func serveReclaiming(c *connection, r *resp.Request) bool {
-	parsed, ok := command.ParseGroupRead(r.Args)
-	if !ok {
-		return false
-	}
+func serveReclaiming(c *connection, parsed command.GroupRead) bool {
 	read := reclaimingRead{connection: c, GroupRead: parsed}
 	read.findGroups()
 	if read.groups == nil || !c.mayCommand() {
@@ -157,9 +152,9 @@ func (r *reclaimingRead) untilStuck() time.Duration {
 func (r *reclaimingRead) claim(resp3 bool) []byte {
 	var body []byte
 	streams := 0
-	by := audit.Event{Client: r.Socket().Remote.String(), User: r.user()}
+	by := r.event()
 	for _, g := range r.groups {
-		entries := g.Claim(context.Background(), r.Consumer, r.Count, by)
+		entries, alone := g.Claim(context.Background(), r.Consumer, r.Count, streams == 0, by)
 		if len(entries) == 0 {
 			continue
 		}
@@ -170,6 +165,9 @@ func (r *reclaimingRead) claim(resp3 bool) []byte {
 		body = redcon.AppendArray(redcon.AppendBulkString(body, g.Key()), len(entries))
 		for _, entry := range entries {
 			body = append(body, entry...)
+		}
+		if alone {
+			break
 		}
 	}
 	if streams == 0 {

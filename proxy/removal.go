@@ -11,6 +11,7 @@ import (
 	"streamguard/internal/link"
 	"streamguard/internal/resp"
 	"streamguard/internal/trim"
+	"streamguard/rules"
 )
 
 // mostTries is how often a removal is judged again when its check fails.
@@ -19,6 +20,10 @@ const mostTries = 4
 // enforce serves a case outside MULTI.
 func (e *enforcer) enforce(c *guard.Case, spec *command.Spec, r *resp.Request) {
 	open := func() *guard.Case { return e.open(spec, r) }
+	if refusal := e.drain(c); refusal != nil {
+		e.refuse(refusal, spec, r)
+		return
+	}
 	v := guard.Verdict{Action: guard.Remove, Checks: c.Attempt()}
 	if v.Checks == nil {
 		v = e.judge(c)
@@ -109,9 +114,10 @@ func (e *enforcer) remove(c *guard.Case, v guard.Verdict, spec *command.Spec, r 
 	}
 	var reply []byte
 	var lengths []int64
+	var ends []rules.ID
 	var err error
 	client := e.Node().DB(e.Identity.DB)
-	e.Offload(func() { reply, lengths, err = e.server.Trimmer.Remove(client, v.Checks, r.Args) })
+	e.Offload(func() { reply, lengths, ends, err = e.server.Trimmer.Remove(client, v.Checks, r.Args) })
 	switch {
 	case errors.Is(err, trim.ErrProtected) || errors.Is(err, trim.ErrTooLong):
 		return err
@@ -122,7 +128,7 @@ func (e *enforcer) remove(c *guard.Case, v guard.Verdict, spec *command.Spec, r 
 	case resp.IsNil(reply) && e.Identity.RESP3:
 		reply = []byte("_\r\n")
 	case lengths != nil:
-		c.Measured(v.Checks, lengths)
+		c.Measured(v.Checks, lengths, ends)
 	}
 	e.observe(v.Refusal)
 	if audit := e.auditor(c, true); audit != nil {

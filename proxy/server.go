@@ -11,16 +11,13 @@
 package proxy
 
 import (
-	"context"
 	"crypto/tls"
-	"errors"
-	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -53,6 +50,7 @@ type Server struct {
 	config    *config.Config // as it was at the start
 	counts    bool           // commands are counted and timed: there is an admin address to show it
 	tls       atomic.Pointer[tls.Config]
+	balancers atomic.Pointer[[]netip.Prefix]
 	listeners nodeListeners
 	complain  rate.Sometimes
 	unchecked rate.Sometimes // see enforcer.remove
@@ -75,6 +73,7 @@ const crowded = 32
 func NewServer(c *config.Config, p Parts, threads int) (*Server, error) {
 	s := &Server{Parts: p, config: c, counts: c.Admin != config.Address{}}
 	s.complain.Interval, s.unchecked.Interval, s.listeners.server = 10*time.Second, time.Minute, s
+	s.SetBalancers(c.Balancers)
 	events := link.Events{DialFailed: s.dialFailed, LaneOpened: p.Monitor.Lanes.Inc, LaneClosed: func(broke bool) {
 		p.Monitor.Lanes.Dec()
 		if broke {
@@ -113,8 +112,8 @@ func (s *Server) accept(ln net.Listener, node func() *upstream.Node) error {
 	// a client's bytes: it has no limits, and panics on some lengths.
 	takeOver := func(c redcon.Conn) bool {
 		conn := c.NetConn().(lent).Conn
-		if secure := s.tls.Load(); secure != nil {
-			go s.startTLS(conn, secure, node())
+		if secure, balanced := s.tls.Load(), s.balanced(conn); secure != nil || balanced {
+			go s.greet(conn, balanced, secure, node())
 		} else {
 			s.adopt(link.NewSocket(conn), node())
 		}
@@ -144,29 +143,6 @@ type lent struct{ net.Conn }
 
 func (lent) Write(b []byte) (int, error) { return len(b), nil }
 func (lent) Close() error                { return nil }
-
-// handshakeTime is how long a client may take to start TLS.
-const handshakeTime = 10 * time.Second
-
-func (s *Server) startTLS(conn net.Conn, c *tls.Config, node *upstream.Node) {
-	ctx, cancel := context.WithTimeout(context.Background(), handshakeTime)
-	defer cancel()
-	socket := link.NewSocket(conn)
-	err := socket.StartTLS(ctx, tls.Server, c)
-	if err == nil {
-		s.adopt(socket, node)
-		return
-	}
-	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) { // those are health checks
-		s.complain.Do(func() { slog.Warn("a client failed to start TLS", "client", socket.Remote, "error", err) })
-	}
-	_ = conn.SetDeadline(time.Now().Add(link.Linger))
-	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		_, _ = io.WriteString(conn, "-ERR streamguard takes only TLS on this port\r\n")
-	}
-	_, _ = io.Copy(io.Discard, conn)
-	socket.Discard()
-}
 
 func (s *Server) adopt(socket *link.Socket, node *upstream.Node) {
 	l := slices.MinFunc(s.loops, func(a, b *loop) int { return int(max(a.clients.Load(), crowded-1) - max(b.clients.Load(), crowded-1)) })

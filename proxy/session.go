@@ -23,6 +23,8 @@ type session struct {
 	// CLIENT REPLY is carried out here. Redis keeps answering, so that replies can still be counted.
 	replyOff, skipNext bool
 	tally              tally
+	replaying          *part // what would follow the last read, if that came to the archive
+	noProbes           bool  // the client may not run XRANGE
 }
 
 func newSession(server *Server, l *loop, client *link.Client) *session {
@@ -45,7 +47,10 @@ func (s *session) Closed() {
 func (s *session) Answered() { s.tally.observeLatency(s.server.Monitor) }
 
 // Redirect implements link.Session.
-func (s *session) Redirect(line []byte) func() []byte { return addresses{&s.connection}.redirect(line) }
+func (s *session) Redirect(line []byte) func() []byte {
+	s.server.Monitor.ErrorReply(line)
+	return addresses{&s.connection}.redirect(line)
+}
 
 // Serve implements link.Session. While the server drains, it goes on only to finish a
 // transaction, or a command that has begun to arrive.
@@ -165,10 +170,10 @@ func (s *session) run(spec *command.Spec, r *resp.Request) {
 	case command.ShowsLength:
 		s.enforcer.awaitTrim(spec, r)
 		s.forward(spec.Route, r)
+	case command.Read:
+		s.read(spec, r)
 	case command.XReadGroup:
-		if !serveReclaiming(&s.connection, r) {
-			s.enforcer.guard(spec, r)
-		}
+		s.readGroup(spec, r)
 	case command.Ordinary:
 		if spec.Name != "" || !s.refuseNUL(r.Args[0]) {
 			s.enforcer.guard(spec, r)

@@ -87,6 +87,9 @@ func (e *enforcer) sendWrite(claim *admit.Claim, spec *command.Spec, r *resp.Req
 		}
 		e.observe(refusal)
 	}
+	if rule.MaxIdle > 0 && !rule.Observe && !resp.Is(r.Args[w.IDAt], "*") {
+		e.server.Trimmer.Used(rules.Name{DB: claim.DB, Key: string(key)}, rule)
+	}
 	expect, honoured := link.Expect{Bytes: claim.Writes.Bytes}, w.Honoured && !rule.Observe
 	switch {
 	case e.tx != nil:
@@ -176,10 +179,10 @@ func (e *enforcer) xtrim(spec *command.Spec, r *resp.Request) {
 	if e.stranger(rule, spec, r) {
 		return
 	}
+	event := audit.Event{Action: audit.ClientRemove, DB: t.Stream.DB, Key: t.Stream.Key, Rule: rule.Name, Command: "XTRIM", Trim: t.Trim}
 	record := func(reply []byte) []byte {
 		if !resp.Failed(reply) {
-			removed := append(resp.Integers(reply), 0)[0]
-			e.record(audit.Event{Action: audit.ClientRemove, DB: t.Stream.DB, Key: t.Stream.Key, Rule: rule.Name, Command: "XTRIM", Trim: t.Trim, Removed: removed})
+			e.record(trim.Removal{Removed: append(resp.Integers(reply), 0)[0]}.Into(event))
 		}
 		return reply
 	}
@@ -192,13 +195,13 @@ func (e *enforcer) xtrim(spec *command.Spec, r *resp.Request) {
 		e.observe(v.Refusal)
 		v.Send = r.Raw
 	case v.Action == guard.Trim && e.tx == nil:
-		e.trim(t, &v.Trim, spec, r, record)
+		e.trim(t, &v.Trim, spec, r, event)
 		return
 	case v.Action == guard.Trim:
 		// Queued, it must be harmless whenever it runs. So it goes as the guarded trim itself, if the
 		// client may run that, and otherwise removes nothing and leaves the work until after EXEC.
 		script, needs := trim.Queued(&v.Trim)
-		if t.Trim.Approx || t.Trim.Refs != 0 || !e.mayRun(needs) {
+		if t.Trim.Approx || t.Trim.Refs != 0 || rule.Archive != nil || !e.mayRun(needs) {
 			e.tx.LeavesTrim(t.Stream.DB, r.Args[1], t.Trim)
 			e.Send(spec.Route, guard.StandIn(spec, r.Args), link.Expect{})
 			return
@@ -217,14 +220,14 @@ func (e *enforcer) mayRun(requests [][]byte) bool {
 }
 
 // trim has Redis authorise a client's XTRIM, and makes the guarded trim in its place.
-func (e *enforcer) trim(t *guard.ClientTrim, guarded *rules.GuardedTrim, spec *command.Spec, r *resp.Request, record func([]byte) []byte) {
+func (e *enforcer) trim(t *guard.ClientTrim, guarded *rules.GuardedTrim, spec *command.Spec, r *resp.Request, event audit.Event) {
 	if objection, _ := e.authorise(spec, r); objection != nil || e.Ended() {
 		e.Reply(objection)
 		return
 	}
-	var removed int64
+	var removal trim.Removal
 	var err error
-	e.Offload(func() { removed, err = e.server.Trimmer.ClientTrim(guarded) })
+	e.Offload(func() { removal, err = e.server.Trimmer.ClientTrim(guarded, t.Stream.Rule) })
 	e.wroteAside = true
 	switch {
 	case inspect.Denied(err):
@@ -233,6 +236,8 @@ func (e *enforcer) trim(t *guard.ClientTrim, guarded *rules.GuardedTrim, spec *c
 	case err != nil:
 		e.Reply(errorReply(err))
 	default:
-		e.Reply(record(redcon.AppendInt(nil, removed)))
+		event.Archived = t.Stream.Rule.Archive != nil && removal.Removed > 0
+		e.record(removal.Into(event))
+		e.Reply(redcon.AppendInt(nil, removal.Removed))
 	}
 }

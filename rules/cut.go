@@ -16,17 +16,20 @@ type Cut struct {
 	Aged ID
 	// Bytes, if set, stops the cut once the entries take no more. Overhead and EntrySize are as looked up.
 	Bytes, Overhead, EntrySize int64
-	// Loss lets the cut pass the floor.
-	Loss bool
+	// Acked makes the cut stop at the floor under any rule, and remove nothing if there is no group.
+	Acked bool
+	// Loss lets the cut pass the floor. Group then loses by it, for a reason.
+	Loss       bool
+	Group, Why string
 }
 
 // Trim returns the nearest XTRIM clause, for the audit.
 func (c Cut) Trim() Trim {
 	t := Trim{By: ByLen, Len: c.Keep, Approx: c.Over > 0, HasLimit: true, Limit: c.Most}
 	switch {
-	case c.Bytes > 0:
+	case c.Bytes > 0 || c.Acked:
 		t.By = NoTrim
-	case c.Before != End && c.Over == 0 && !c.Loss:
+	case c.Before != End && c.Over == 0 && (!c.Loss || c.Keep == 0):
 		t.By, t.ID = ByID, c.Before
 	}
 	return t
@@ -72,12 +75,17 @@ func (c *ClientTrim) Add(t Trim) {
 func (c *ClientTrim) Grow(n int64) { c.ByLen.Len += n }
 
 // Plan returns the trim that holds the stream to its rule, and to the clients' own clauses.
+// Under an archive, see Archiving.
 func (s *Stream) Plan(own ClientTrim) GuardedTrim {
 	v, ok := s.view(s.Rule.limits() | s.Rule.exemptions())
-	if !ok || v.Observe {
+	if !ok || v.Observe || v.Archive != nil {
 		return GuardedTrim{}
 	}
-	var wanted, cuts []Cut
+	return v.guardedTrim(v.wantedCuts(own))
+}
+
+func (v *view) wantedCuts(own ClientTrim) (cuts []Cut) {
+	var wanted []Cut
 	if !v.Unconfirmed {
 		wanted = v.limitCuts()
 	}
@@ -95,7 +103,7 @@ func (s *Stream) Plan(own ClientTrim) GuardedTrim {
 			cuts = append(cuts, c)
 		}
 	}
-	return v.guardedTrim(cuts)
+	return cuts
 }
 
 func (v *view) limitCuts() (cuts []Cut) {
@@ -105,10 +113,26 @@ func (v *view) limitCuts() (cuts []Cut) {
 	if v.MaxLen > 0 {
 		cuts = append(cuts, v.cut(Cut{Before: End, Keep: v.MaxLen, Most: Unlimited, Over: v.over()}))
 	}
-	if v.MaxBytes > 0 && v.Bytes > v.MaxBytes {
-		cuts = append(cuts, v.cut(Cut{Before: End, Keep: 1, Most: Unlimited, Over: nodeEntries - 1, Bytes: v.MaxBytes, Overhead: v.Overhead, EntrySize: v.entrySize()}))
+	if v.maxBytes() > 0 && v.Bytes > v.maxBytes() {
+		cuts = append(cuts, v.cut(Cut{Before: End, Keep: 1, Most: Unlimited, Over: nodeEntries - 1, Bytes: v.maxBytes(), Overhead: v.Overhead, EntrySize: v.entrySize()}))
+	}
+	if v.DeleteAcked && v.hasReaders() {
+		cuts = append(cuts, v.cut(Cut{Before: End, Most: Unlimited, Acked: true}))
 	}
 	return cuts
+}
+
+// erasure returns the cut of hard_max_age, if one is due. It heeds no group, promise or archive.
+func (v *view) erasure() (cuts []Cut) {
+	deadline := v.Erased(v.Now)
+	if v.expired == (ID{}) || !v.FirstDated.Before(deadline) {
+		return nil
+	}
+	c := Cut{Before: deadline, Aged: deadline, Most: v.MaxTrim, Loss: true}
+	if v.floorID().Before(deadline) {
+		c.Group, c.Why = v.floor.Name, "the entries were past hard_max_age"
+	}
+	return []Cut{c}
 }
 
 // over is how many entries may stay past max_len.

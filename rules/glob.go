@@ -190,3 +190,40 @@ func (gs Globs) sharedWith(others Globs) Globs {
 func (gs Globs) Covers(other Glob) bool {
 	return slices.ContainsFunc(gs, func(g Glob) bool { return g.covers(other) })
 }
+
+// common returns a name that both patterns match, if there is one.
+func (g *Glob) common(other *Glob) (name []byte, ok bool) {
+	a, b := g.steps, other.steps
+	var failed map[[2]int]bool
+	var from func(i, j int) bool
+	take := func(x, y *step, i, j int) bool {
+		for c := range 256 {
+			if c := byte(c + '0'); (x.star || x.has(c)) && (y.star || y.has(c)) {
+				if name = append(name, c); from(i, j) {
+					return true
+				}
+				name = name[:len(name)-1]
+				break
+			}
+		}
+		return false
+	}
+	from = func(i, j int) bool {
+		starA, starB := i < len(a) && a[i].star, j < len(b) && b[j].star
+		switch {
+		case !starA && !starB:
+			return i == len(a) && j == len(b) || i < len(a) && j < len(b) && take(&a[i], &b[j], i+1, j+1)
+		case failed[[2]int{i, j}]:
+			return false
+		case starA && from(i+1, j), starB && from(i, j+1),
+			!starB && j < len(b) && take(&a[i], &b[j], i, j+1), !starA && i < len(a) && take(&a[i], &b[j], i+1, j):
+			return true
+		case failed == nil:
+			failed = map[[2]int]bool{}
+		}
+		failed[[2]int{i, j}] = true
+		return false
+	}
+	ok = from(0, 0)
+	return name, ok
+}

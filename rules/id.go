@@ -19,8 +19,8 @@ var End = ID{math.MaxUint64, math.MaxUint64}
 // FirstDated is in September 2001. It parts Unix milliseconds from counters and seconds.
 var FirstDated = ID{Ms: 1e12}
 
-// idAt returns the first ID of the millisecond t, or the zero ID for a time before 1970.
-func idAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
+// IDAt returns the first ID of the millisecond t, or the zero ID for a time before 1970.
+func IDAt(t time.Time) ID { return ID{Ms: uint64(max(0, t.UnixMilli()))} }
 
 // Time returns the time in an ID, if it plausibly holds one.
 func (id ID) Time() (time.Time, bool) {
@@ -63,9 +63,10 @@ func (id ID) Previous() ID {
 	return ID{id.Ms, id.Seq - 1}
 }
 
-func (id ID) String() string { return string(id.appendText(nil)) }
+func (id ID) String() string { return string(id.AppendTo(nil)) }
 
-func (id ID) appendText(b []byte) []byte {
+// AppendTo appends the ID as Redis writes it.
+func (id ID) AppendTo(b []byte) []byte {
 	return strconv.AppendUint(append(strconv.AppendUint(b, id.Ms, 10), '-'), id.Seq, 10)
 }
 

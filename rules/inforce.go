@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 )
 
@@ -36,6 +37,7 @@ func (r Record) For(db int, key []byte) (past Past) {
 type InForce struct {
 	*Matcher // the config's, with their holds
 	Record   Record
+	Archives bool // some key may have an archive
 	// bounds makes the default max_backlog apply from the start, where no record can tell a first start from a restart.
 	bounds bool
 	merged sync.Map // of *Rule, by rulePast
@@ -56,7 +58,8 @@ func NewInForce(own Set, judged *Matcher, record Record, lasting bool) *InForce 
 			set[i].newest = judged == record[0] && !set[i].Hold.Held()
 		}
 	}
-	return &InForce{Matcher: set.Matcher(), Record: record, bounds: !lasting}
+	archives := own.archives() || slices.ContainsFunc(record, func(policy *Matcher) bool { return policy.archives() })
+	return &InForce{Matcher: set.Matcher(), Record: record, Archives: archives, bounds: !lasting}
 }
 
 // For returns the rule that applies to a key, or nil. It removes nothing that either the
@@ -76,12 +79,21 @@ func (f *InForce) For(db int, key []byte) *Rule {
 
 func (r *Rule) within(past Past, bounds bool) *Rule {
 	m, was := *r, past.Rule
-	m.unbounded = !past.Bounded && !bounds && r.MaxBacklog == Amount{}
+	m.waived = !past.Bounded && !bounds
+	m.unbounded = m.waived && r.MaxBacklog == Amount{}
 	m.Unconfirmed = was == nil
 	if was == nil || !r.TighterThan(was) {
 		return &m
 	}
 	m.MaxLen, m.MaxAge, m.MaxBytes = looser(r.MaxLen, was.MaxLen), looser(r.MaxAge, was.MaxAge), looser(r.MaxBytes, was.MaxBytes)
+	m.MaxTotalBytes, m.DeleteAcked = looser(r.MaxTotalBytes, was.MaxTotalBytes), r.DeleteAcked && was.DeleteAcked
+	m.HardMaxAge, m.MaxIdle, m.GroupTTL = looser(r.HardMaxAge, was.HardMaxAge), looser(r.MaxIdle, was.MaxIdle), looser(r.GroupTTL, was.GroupTTL)
+	if r.ArchivesLessThan(was) {
+		m.Archive = &Archive{To: cmp.Or(r.Archive, was.Archive).To, Keep: was.Archive.Keep}
+	}
+	if m.HardMaxAge > 0 {
+		m.HardMaxAge = max(m.HardMaxAge, was.MinAge)
+	}
 	m.MinLen, m.MinAge = max(r.MinLen, was.MinLen), max(r.MinAge, was.MinAge)
 	switch {
 	case r.DropUnacked:
@@ -103,14 +115,21 @@ func looser[T ~int64](next, confirmed T) T {
 	return max(next, confirmed)
 }
 
+func lower[T ~int64](next, confirmed T) bool { return next != 0 && looser(next, confirmed) != next }
+
+// ArchivesLessThan reports whether other has an archive, and r none or one that keeps less.
+func (r *Rule) ArchivesLessThan(other *Rule) bool {
+	return other.Archive != nil && (r.Archive == nil || r.Archive.Keep < other.Archive.Keep)
+}
+
 // TighterThan reports whether r can remove an entry that other, which may be nil, keeps.
 func (r *Rule) TighterThan(other *Rule) bool {
 	if other == nil {
 		return true
 	}
-	limits := r.MaxLen != 0 && looser(r.MaxLen, other.MaxLen) != r.MaxLen ||
-		r.MaxAge != 0 && looser(r.MaxAge, other.MaxAge) != r.MaxAge ||
-		r.MaxBytes != 0 && looser(r.MaxBytes, other.MaxBytes) != r.MaxBytes
+	limits := lower(r.MaxLen, other.MaxLen) || lower(r.MaxAge, other.MaxAge) || lower(r.MaxBytes, other.MaxBytes) ||
+		lower(r.MaxTotalBytes, other.MaxTotalBytes) || lower(r.HardMaxAge, other.HardMaxAge) || lower(r.MaxIdle, other.MaxIdle) ||
+		lower(r.GroupTTL, other.GroupTTL) || r.DeleteAcked && !other.DeleteAcked || r.ArchivesLessThan(other)
 	groups := r.DropUnacked || len(r.IgnoreGroups.sharedWith(other.IgnoreGroups)) < len(r.IgnoreGroups) || r.dropsSooner(other)
 	return limits || r.MinLen < other.MinLen || r.MinAge < other.MinAge || groups && !other.DropUnacked
 }
@@ -121,6 +140,6 @@ func (r *Rule) KeepsMoreThan(other *Rule) bool {
 }
 
 func (r *Rule) dropsSooner(other *Rule) bool {
-	own, theirs := cmp.Or(r.MaxBacklog, defaultBacklog), cmp.Or(other.MaxBacklog, defaultBacklog)
+	own, theirs := r.BacklogBound(), other.BacklogBound()
 	return r.DropWhenFull && (!other.DropWhenFull || own.Entries < theirs.Entries || own.Bytes < theirs.Bytes)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // longestName bounds how much of a user's name a message repeats.
@@ -20,13 +22,25 @@ func EscapeWhole(text string) string {
 }
 
 // Quote returns a user's name as one word that is safe to print and to paste into a shell.
-func Quote(name string) string {
+func Quote(name string) string { return quote(shorten(name)) }
+
+// LongestPasted is the longest name that a command is given whole.
+const LongestPasted = 4096
+
+// QuoteWhole is for a command, which a cut name would spoil. Only a name too long to paste is cut.
+func QuoteWhole(name string) string {
+	if len(name) > LongestPasted {
+		return Quote(name)
+	}
+	return quote(name)
+}
+
+func quote(name string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:_-./@"
-	name = shorten(name)
 	switch {
 	case name != "" && strings.Trim(name, plain) == "":
 		return name
-	case Escape(name) == name && !strings.Contains(name, "'"):
+	case utf8.ValidString(name) && !strings.ContainsFunc(name, func(r rune) bool { return r == '\'' || !unicode.IsPrint(r) }):
 		return "'" + name + "'"
 	}
 	word := []byte("$'")

@@ -40,6 +40,12 @@ func (r *Reclaim) Wait(idle time.Duration) time.Duration {
 // Exhausted reports whether a stuck entry is due to become a dead letter.
 func (r *Reclaim) Exhausted(deliveries int64) bool { return deliveries >= r.MaxDeliveries }
 
+// Alone reports whether a stuck entry is on its last deliveries, and so must be handed over by
+// itself: if it fails again, the fault is its own.
+func (r *Reclaim) Alone(deliveries int64) bool {
+	return deliveries >= r.MaxDeliveries-max(1, (r.MaxDeliveries-1)/2)
+}
+
 // Abandoned reports whether a consumer may be removed.
 func (r *Reclaim) Abandoned(idle time.Duration, pending int64) bool {
 	return r.ConsumerTTL > 0 && idle >= r.ConsumerTTL && pending == 0

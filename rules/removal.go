@@ -91,13 +91,13 @@ func (s *Stream) Judge(e *Effect) Refusal {
 	case s.Has(Kind) && (s.Exists || s.Growing):
 		if keeper := s.keeperOfAny(); keeper != "" {
 			return r.refuse(e.Harm.reason(), "%s would take stream %s, with entries that %s; wait until they are no longer needed, or remove them on purpose with: %s",
-				e.Command, Quote(s.Key), keeper, operate("purge", s.DB, s.Key))
+				e.Command, Quote(s.Key), keeper, Operate("purge", s.DB, s.Key))
 		}
 	}
 	return Refusal{}
 }
 
-const insteadOfExpiry = `leave retention to max_age, or set allow = ["expire"]`
+const insteadOfExpiry = `leave retention to max_age and max_idle, or set allow = ["expire"]`
 
 func (s *Stream) judgeExpiry(e *Effect) Refusal {
 	if !s.Has(Kind|TTL|when(e.Expiry.Absolute, Clock)) || !s.Exists && !s.Growing {
@@ -115,6 +115,8 @@ func (s *Stream) judgeExpiry(e *Effect) Refusal {
 		return v.refuse(ReasonExpire, "%s would later take stream %s, whatever group %s still needs; %s", e.Command, Quote(s.Key), Quote(v.floor.Name), insteadOfExpiry)
 	case v.Promises():
 		return v.refuse(ReasonExpire, "%s would later take stream %s, and the entries that min_len or min_age promises; %s", e.Command, Quote(s.Key), insteadOfExpiry)
+	case v.Archive != nil:
+		return v.refuse(ReasonExpire, "%s would later take stream %s, and entries that are not yet in the archive; %s", e.Command, Quote(s.Key), insteadOfExpiry)
 	}
 	return Refusal{}
 }
@@ -162,7 +164,7 @@ func (s *Stream) judgeDeletion(e *Effect) Refusal {
 			continue
 		}
 		return v.refuse(ReasonDelete, "%s would remove entry %s, which %s; wait until it is no longer needed, or remove it on purpose with: %s",
-			e.Command, id, keeper, operate("purge", s.DB, s.Key, id.String()))
+			e.Command, id, keeper, Operate("purge", s.DB, s.Key, id.String()))
 	}
 	return Refusal{}
 }

@@ -20,17 +20,21 @@ const (
 
 // A Rule is the policy for the streams that it matches. A zero limit or promise is absent.
 type Rule struct {
-	Name           string
+	Name, Owner    string
 	Match, Exclude Globs
 	DB             int
 	// Observe makes the rule report its verdicts in place of acting on them.
 	Observe bool
 
 	MaxLen   int64
-	MaxAge   time.Duration
+	MaxAge   time.Duration // no longer than HardMaxAge
 	MaxBytes int64
 	Exact    bool
 	MaxTrim  int64
+
+	MaxTotalBytes                 int64
+	DeleteAcked                   bool
+	HardMaxAge, MaxIdle, GroupTTL time.Duration
 
 	MinLen int64
 	MinAge time.Duration
@@ -44,6 +48,7 @@ type Rule struct {
 	ClampTrim                                      bool
 
 	Reclaim *Reclaim // nil: off
+	Archive *Archive // nil: none
 
 	// The rest is not configured, but follows from the record: see InForce.
 
@@ -51,6 +56,7 @@ type Rule struct {
 	// Unconfirmed means that no limits were ever confirmed for the key, so these only bound a client's own trims.
 	Unconfirmed bool `json:"-"`
 	unbounded   bool // the default max_backlog is not in force yet
+	waived      bool // nor is the default max_total_backlog
 	newest      bool // no other policy has a say
 }
 
@@ -74,7 +80,7 @@ func (r *Rule) Protects(group string) bool {
 // Promises reports whether the rule makes a replay promise.
 func (r *Rule) Promises() bool { return r.MinLen > 0 || r.MinAge > 0 }
 
-func (r *Rule) protectsNothing() bool { return r.DropUnacked && !r.Promises() }
+func (r *Rule) protectsNothing() bool { return r.DropUnacked && !r.Promises() && r.Archive == nil }
 
 // InDB reports whether the rule applies in db, which may be AnyDB.
 func (r *Rule) InDB(db int) bool { return r.DB == AnyDB || r.DB == db || db == AnyDB }

@@ -12,7 +12,7 @@ type Name struct {
 }
 
 // Facts names the parts of a Stream that are looked up separately.
-type Facts uint16
+type Facts uint32
 
 // The facts, each with the fields that it fills in.
 const (
@@ -29,6 +29,12 @@ const (
 	Newest                     // Last
 	Named                      // Present and each group's Holds, for IDs
 	Consumer                   // ConsumerHolds
+	Ends                       // First, Last, LastID, Deleted and Added, with Len
+	Tallied                    // Moved; ask for it together with Ends
+	Activity                   // each group's Idle
+	Gone                       // each group's Gone
+	Noted                      // Notes
+	Readers                    // SinceGroupRead
 )
 
 // A Stream is what is known of one key. A key that holds no stream is an empty one.
@@ -50,6 +56,14 @@ type Stream struct {
 	Destroyed       []string               // groups that will be gone before it runs
 	Growing         bool                   // entries will be added before it runs
 	CountUpTo       int64                  // counts are exact up to here, and estimates past it
+	AllGroups       bool                   // Needs is wanted of groups that get no protection too
+
+	// What the caller knows of its surroundings:
+	Pressure    Pressure
+	WrittenSize int64  // of each of the latest entries, roughly
+	Large       bool   // its entries are too large to fetch for their IDs
+	GoingAround bool   // an Around is under way
+	ArchiveDown string // why the archive takes nothing
 
 	Exists          bool
 	Len             int64
@@ -63,6 +77,11 @@ type Stream struct {
 	FirstDated      ID    // no entry that bears a time is older
 	Ahead           bool  // there is an entry from the future
 	Last            ID
+	LastID, Deleted ID    // the newest that was ever added; that XDEL removed
+	Added           int64 // ever. Before 7.0, this and Deleted are zero.
+	Moved           Count // to the archive, as its mark counts them
+	Notes           Notes
+	SinceGroupRead  time.Duration // on the whole server; 0 if a read is blocked, or that is not known
 	Present         map[ID]bool
 	ConsumerHolds   ID           // the oldest that is pending with it, or End
 	Older           map[ID]Count // how many entries are older than an ID
@@ -74,8 +93,12 @@ type Group struct {
 	Needs              ID
 	Delivered          ID // it has read up to here
 	Pending, Consumers int64
-	Lag                int64       // as Redis reports it, which can be wrong: never decide by it
-	Holds              map[ID]bool // which of the stream's IDs are pending
+	OldestPending      ID            // whether or not its entry is there; or End
+	Idle               time.Duration // its most recent consumer's; Forever if it has none
+	GoneFrom           ID            // where the caller wants Gone counted from
+	Gone               int64         // pending IDs that are older than every entry
+	Read, Lag          int64         // as Redis reports them, which can be wrong: never remove by them
+	Holds              map[ID]bool   // which of the stream's IDs are pending
 }
 
 // A Count is a number of entries. It is an estimate where its two ends differ.
@@ -110,7 +133,7 @@ func (s *Stream) CountOlder(id ID) Count {
 
 // Trimmed notes that a trim has left so many entries.
 func (s *Stream) Trimmed(left int64) {
-	const stale = Size | HeadSize | Floor
+	const stale = Size | HeadSize | Floor | Oldest
 	s.Len, s.Older, s.Known, s.Wanted = left, nil, s.Known&^stale, s.Wanted&^stale
 }
 
@@ -121,8 +144,11 @@ const maxSkew = 2 * time.Minute
 // from future on. No other need be fetched, which matters where entries are large.
 func (s *Stream) Horizon() (past, future ID) {
 	past = FirstDated
-	if expired := idAt(s.Now.Add(-s.Rule.MaxAge)); s.Rule.MaxAge > 0 && past.Before(expired) {
+	if expired := IDAt(s.Now.Add(-s.Rule.MaxAge)); s.Rule.MaxAge > 0 && past.Before(expired) {
 		past = expired
 	}
-	return past, idAt(s.Now.Add(maxSkew))
+	return past, IDAt(s.Now.Add(maxSkew))
 }
+
+// Skewed reports whether Redis's clock and the proxy's differ by so much that no entry can be dated.
+func Skewed(by time.Duration) bool { return by.Abs() > maxSkew }

@@ -67,7 +67,7 @@ func (t Trim) appendThreshold(b []byte, signed bool) []byte {
 		}
 	}
 	if t.By == ByID {
-		return t.ID.appendText(append(append(b, "MINID "...), sign...))
+		return t.ID.AppendTo(append(append(b, "MINID "...), sign...))
 	}
 	return strconv.AppendInt(append(append(b, "MAXLEN "...), sign...), t.Len, 10)
 }

@@ -40,15 +40,15 @@ func (s *Stream) view(facts Facts) (view, bool) {
 }
 
 func (v *view) date() {
-	if v.UsesAge() && v.Skew.Abs() > maxSkew {
+	if v.UsesAge() && Skewed(v.Skew) {
 		v.doubt = fmt.Sprintf("the clocks of Redis and streamguard differ by %s, so the age of entries is unknown", v.Skew.Abs().Round(time.Second))
 		return
 	}
 	counters := v.First.Before(FirstDated)
-	if expired := idAt(v.Now.Add(-v.MaxAge)); v.MaxAge > 0 && v.FirstDated.Before(expired) {
+	if expired := IDAt(v.Now.Add(-v.MaxAge)); v.MaxAge > 0 && v.FirstDated.Before(expired) {
 		v.expired = expired
 	}
-	if promised := idAt(v.Now.Add(-v.MinAge)); v.MinAge > 0 && (!counters || v.FirstDated.Before(promised)) {
+	if promised := IDAt(v.Now.Add(-v.MinAge)); v.MinAge > 0 && (!counters || v.FirstDated.Before(promised)) {
 		v.promised = promised
 	}
 	v.undatedHead = counters && (v.promised == ID{} || v.MaxAge > 0 && v.expired == ID{})
@@ -73,7 +73,9 @@ func (r *Rule) protection() Facts {
 }
 
 // limits is the facts that tell which entries are past a limit.
-func (r *Rule) limits() Facts { return Length | when(r.UsesAge(), Dates) | when(r.MaxBytes > 0, Size) }
+func (r *Rule) limits() Facts {
+	return Length | when(r.UsesAge(), Dates) | when(r.MaxBytes > 0 || r.MaxTotalBytes > 0, Size) | when(r.DeleteAcked, Groups)
+}
 
 // exemptions is what a guarded trim cannot find out for itself.
 func (r *Rule) exemptions() Facts {
@@ -83,12 +85,15 @@ func (r *Rule) exemptions() Facts {
 // ignored names the groups that get no protection. Any other is protected, so a new one is safe.
 func (v *view) ignored() (names []string) {
 	for _, g := range v.Groups {
-		if !v.Protects(g.Name) {
+		if v.IgnoreGroups.Match([]byte(g.Name)) {
 			names = append(names, g.Name)
 		}
 	}
 	return names
 }
+
+// hasReaders reports whether there is a group that is not ignored.
+func (v *view) hasReaders() bool { return len(v.Groups) > len(v.ignored()) }
 
 func (v *view) floorID() ID {
 	if v.floor == nil {
@@ -100,14 +105,26 @@ func (v *view) floorID() ID {
 // entrySize is the mean size of an entry, and at least 1.
 func (v *view) entrySize() int64 { return max(1, v.Bytes/max(1, v.Len)) }
 
-// fits returns how many entries the count and byte limits leave room for.
+// maxBytes is the lower of max_bytes and the stream's share of max_total_bytes, or 0.
+func (v *view) maxBytes() int64 {
+	if share := v.Pressure.Share; v.MaxTotalBytes > 0 && share > 0 && (v.MaxBytes == 0 || share < v.MaxBytes) {
+		return share
+	}
+	return v.MaxBytes
+}
+
+// fits returns how many entries the count and byte limits leave room for. Where delete_acked is
+// the only limit on entries, all that a group needs is backlog, or nothing would bound it.
 func (v *view) fits() int64 {
 	n := int64(Unlimited)
 	if v.MaxLen > 0 {
 		n = v.MaxLen
 	}
-	if v.MaxBytes > 0 {
-		n = min(n, max(1, v.MaxBytes/v.entrySize()))
+	if v.maxBytes() > 0 {
+		n = min(n, max(1, v.maxBytes()/v.entrySize()))
+	}
+	if v.DeleteAcked && v.MaxLen == 0 && v.MaxBytes == 0 && v.MaxAge == 0 && v.floor != nil {
+		return 0
 	}
 	return n
 }
@@ -135,7 +152,7 @@ func (c Count) atMost(other Count) Count {
 }
 
 func (v *view) undatable() bool {
-	return v.undatedHead || v.Ahead && v.UsesAge() && v.Skew.Abs() <= maxSkew
+	return v.undatedHead || v.Ahead && v.UsesAge() && !Skewed(v.Skew)
 }
 
 // undated counts the entries whose age cannot be told.

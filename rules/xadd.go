@@ -8,7 +8,7 @@ func (r *Rule) Injects() bool { return r.MaxLen > 0 && r.protectsNothing() && !r
 
 // InjectionSuffices reports whether the injected MAXLEN is all that the rule's streams need after writes.
 func (r *Rule) InjectionSuffices() bool {
-	return r.Injects() && !r.Exact && r.MaxAge == 0 && r.MaxBytes == 0 && r.MaxTrim >= nodeEntries
+	return r.Injects() && !r.Exact && r.MaxAge == 0 && r.MaxBytes == 0 && r.MaxTotalBytes == 0 && !r.DeleteAcked && r.MaxTrim >= nodeEntries
 }
 
 // Rewrite replaces an XADD's own clause with the one to send, which a server rejects if it
@@ -37,25 +37,39 @@ type Room struct {
 	Free  Amount // what can be added before the backlog might reach max_backlog
 	Slack Amount // how far past that concurrent writes may run before they wait
 	Turn  Amount // how much may be added without a look at what other proxies have added
-	// Refuses means that writes are refused at max_backlog, and Full that they are now.
+	Step  int64  // how many bytes may be added without a look at the limits that streams share
+	// Refuses means that writes are refused at max_backlog, and Full that they are now, for Limit.
 	Refuses, Full bool
-	// What keeps a backlog: a group, with the entry that it needs, or entries that cannot be dated.
-	group   *Group
-	undated string
+	Limit         Limit
+	// What keeps a backlog: a group, or else why.
+	awaitsArchive bool
+	group         *pin
+	why           string
+}
+
+// MayPile reports whether writes may add to a backlog.
+func (r *Room) MayPile() bool { return !r.Full && (r.group != nil || !r.Known || r.why != "") }
+
+// A pin is a group, with the entry that it needs.
+type pin struct {
+	Name    string
+	Needs   ID
+	lacking string
 }
 
 // InDoubt is the room after a look-up that failed: writes pass.
-var InDoubt = Room{Free: boundless, Turn: boundless}
+var InDoubt = Room{Free: boundless, Turn: boundless, Step: Unlimited}
 
 var boundless = Amount{Unlimited, Unlimited}
 
 var unseen Stream // never changed
 
-// Unseen returns the room of a stream that is not known to be near max_backlog.
-func (r *Rule) Unseen() Room {
+// Unseen returns the room of a stream that is not known to be near max_backlog. step is the
+// lowest Step of any node's backlogs.
+func (r *Rule) Unseen(step int64) Room {
 	v := view{Rule: r, Stream: &unseen}
-	room := v.room(0)
-	room.Known = false
+	room := v.ownRoom(0)
+	room.Known, room.Step = false, min(step, Pool{Limit: r.MaxTotalBytes, Total: r.MaxTotalBytes}.Step(0))
 	return room
 }
 
@@ -79,13 +93,13 @@ func (r *Room) Admission(since, writes Amount, alone bool, looks int) Admission 
 	switch {
 	case r.Full:
 		return RefuseAsFull
-	case looks == 0 && total.exceeds(r.Turn):
+	case looks == 0 && (total.exceeds(r.Turn) || since.Bytes > r.Step):
 		return LookFirst
 	case looks == 0 && alone && r.Refuses && (total.Entries > r.Free.Entries || total.Bytes > r.Free.Bytes):
 		return LookFirst // a lone producer can be stopped exactly at the limit
 	case !total.exceeds(most):
 		return Admit
-	case looks > 0 && writes.exceeds(most) && r.Refuses && (r.group != nil || r.undated != ""):
+	case looks > 0 && writes.exceeds(most) && r.Refuses && (r.group != nil || r.why != ""):
 		return RefuseAsFull // a transaction, whose writes no look-up will see before they all run
 	case looks < mostLooks && !writes.exceeds(most) || looks == 0:
 		return LookFirst
@@ -112,11 +126,17 @@ const (
 func (r *Rule) Urgency(room *Room, since Amount) Urgency {
 	twice := since.Plus(since)
 	switch {
-	case twice.exceeds(room.Turn) || twice.exceeds(room.Free.Plus(room.Slack)):
+	case twice.exceeds(room.Turn) || twice.Bytes > room.Step || twice.exceeds(room.Free.Plus(room.Slack)):
 		return Soon // so that writes need not wait for it
-	case r.PastCap(room, since) && (r.MaxLen == 0 || room.Left.Entries-r.MaxLen < nodeEntries) && !r.overBytes(room.Left.Bytes):
+	case r.Archive != nil && 6*since.Bytes > mostWaiting:
+		return Soon
+	case r.Archive == nil && r.PastCap(room, since) && (r.MaxLen == 0 || room.Left.Entries-r.MaxLen < nodeEntries) && !r.overBytes(room.Left.Bytes):
 		return Soon // unless the last trim was held back, as the next is likely to be
-	case !room.Known || r.MaxAge > 0 || since.Entries >= nodeEntries || r.PastCap(room, since):
+	case !room.Known || r.MaxAge > 0 || r.DeleteAcked || since.Entries >= nodeEntries || r.PastCap(room, since):
+		return Later
+	case r.MaxTotalBytes > 0 && since.Bytes >= nodeBytes, r.Archive != nil && r.MaxBytes > 0:
+		return Later
+	case r.Archive != nil && r.MaxLen > 0 && room.Left.Entries+since.Entries > r.MaxLen:
 		return Later
 	case r.MaxLen > 0 && room.Left.Entries+since.Entries > r.MaxLen+r.over():
 		return Later // the rule removes nothing, but the backlog grows

@@ -81,7 +81,7 @@ func (r *Rule) judgeClause(t Trim) Refusal {
 func (t *Trim) impossible(now time.Time) string {
 	switch {
 	case t.By != ByID:
-	case idAt(now.Add(futureGrace)).Before(t.ID):
+	case IDAt(now.Add(futureGrace)).Before(t.ID):
 		return "is in the future"
 	case 1e9 <= t.ID.Ms && t.ID.Ms < 1e10:
 		return "looks like Unix seconds"
@@ -93,10 +93,10 @@ func (t *Trim) impossible(now time.Time) string {
 func (v *view) judgeEffect(t *Trim) Refusal {
 	if t.By == ByID && v.MaxAge > 0 && !v.AllowTrim {
 		cutoff := v.Now.Add(-v.MaxAge)
-		if skew := min(v.MaxAge/100, time.Minute); idAt(cutoff.Add(skew)).Before(t.ID) {
-			return v.refuse(ReasonTrim, "MINID %s is newer than max_age; use MINID %s or older", t.ID, idAt(cutoff))
+		if skew := min(v.MaxAge/100, time.Minute); IDAt(cutoff.Add(skew)).Before(t.ID) {
+			return v.refuse(ReasonTrim, "MINID %s is newer than max_age; use MINID %s or older", t.ID, IDAt(cutoff))
 		}
-		t.ID = earlier(t.ID, idAt(cutoff))
+		t.ID = earlier(t.ID, IDAt(cutoff))
 	}
 	harmless := v.permits(*t) || t.By == ByID && !v.expired.Before(t.ID)
 	if harmless && t.most() <= v.MaxTrim || !v.Has(Length) {
@@ -124,7 +124,7 @@ func (v *view) judgeEffect(t *Trim) Refusal {
 	case inside && v.fits() < Unlimited:
 		return v.refuse(ReasonTrim, "XTRIM would remove entries that are inside the limits; leave at least %d", v.fits())
 	case inside:
-		return v.refuse(ReasonTrim, "XTRIM would remove entries newer than max_age; trim no further than MINID %s", idAt(v.Now.Add(-v.MaxAge)))
+		return v.refuse(ReasonTrim, "XTRIM would remove entries newer than max_age; trim no further than MINID %s", IDAt(v.Now.Add(-v.MaxAge)))
 	case min(n.Least, v.Len-v.MinLen) > v.MaxTrim && v.before(earlier(all.floorID(), all.promised), n).Least > v.MaxTrim:
 		return v.refuse(ReasonTrim, "XTRIM would remove more than max_trim, %d entries, at once; trim in steps, with ~ and LIMIT %[1]d", v.MaxTrim)
 	}

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -34,6 +35,15 @@ name    = "logs"
 match   = "logs:*"
 max_len = 1000
 unacked = "drop"
+
+[[rule]]
+name    = "events"
+match   = "events:*"
+max_len = 1000
+
+[rule.archive]
+to   = "archive"
+keep = "90d"
 `
 
 func main() {
@@ -110,6 +120,37 @@ func (d *demo) show() {
 	fmt.Println("\nOnce it has caught up, the next write brings the stream back to its cap:")
 	d.do("XREADGROUP GROUP billing worker NOACK STREAMS orders:billed >")
 	d.produce("orders:billed", "", 1)
+
+	fmt.Println("\nWith an archive, Redis keeps the cap, and an ordinary XREAD gets all of the history:")
+	d.replay("events:clicks", 100_000)
+}
+
+// replay writes n entries, and reads them back from the start.
+func (d *demo) replay(key string, n int) {
+	ctx, pipe := context.Background(), d.client.Pipeline()
+	for i := 1; i <= n && d.err == nil; i++ {
+		if pipe.XAdd(ctx, &redis.XAddArgs{Stream: key, Values: []string{"click", strconv.Itoa(i)}}); i%1000 == 0 {
+			_, d.err = pipe.Exec(ctx)
+		}
+	}
+	for end := time.Now().Add(15 * time.Second); d.direct.XLen(ctx, key).Val() > 1000 && time.Now().Before(end); {
+		time.Sleep(50 * time.Millisecond)
+	}
+	fmt.Printf("  %d × %-50s length %v\n", n, "XADD "+key+" * click N", d.do("XLEN "+key).Val())
+
+	start, read := time.Now(), 0
+	for after := "0-1"; read < n && d.err == nil; {
+		var streams []redis.XStream
+		if streams, d.err = d.client.XRead(ctx, &redis.XReadArgs{Streams: []string{key, after}, Count: 1000, Block: -1}).Result(); d.err != nil {
+			return
+		}
+		for _, entry := range streams[0].Messages {
+			if read, after = read+1, entry.ID; entry.Values["click"] != strconv.Itoa(read) {
+				d.err = fmt.Errorf("entry %d was read as %v", read, entry.Values)
+			}
+		}
+	}
+	fmt.Printf("  %-59s %d entries, in order, in %s\n", "XREAD COUNT 1000 STREAMS "+key+" 0-1, and on", read, time.Since(start).Round(time.Millisecond))
 }
 
 // live keeps traffic going for the status page, until Ctrl-C or, with no terminal, for a moment.

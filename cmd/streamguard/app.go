@@ -3,8 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
+	"slices"
+	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,6 +20,7 @@ import (
 	"streamguard/internal/sweep"
 	"streamguard/internal/trim"
 	"streamguard/internal/upstream"
+	"streamguard/rules"
 )
 
 // An app is what every verb that talks to Redis needs.
@@ -36,8 +41,9 @@ func withApp(c *config.Config, log *audit.Log, do func(*app) error) error {
 	}
 	defer u.Close()
 	a := &app{config: c, redis: &inspect.Redis{Upstream: u}, audit: log}
-	a.record = record.New(a.redis, a.audit, c.Rules)
+	a.record = record.New(a.redis, a.audit, c)
 	a.trimmer, a.reclaimer = trim.New(a.redis, a.audit, a.record.Rules), reclaim.New(a.redis, a.audit)
+	a.trimmer.Ledger.SetLimit(c.TotalBacklog)
 	return do(a)
 }
 
@@ -58,6 +64,7 @@ func (f *Flags) with(do func(*app) error) error {
 func (f *Flags) connected(ctx context.Context, do func(*app) error) error {
 	return f.with(func(a *app) error {
 		a.audit.BePatient()
+		a.audit.User = operator()
 		if err := a.redis.Ping(ctx); err != nil {
 			return err
 		}
@@ -69,7 +76,7 @@ func (f *Flags) connected(ctx context.Context, do func(*app) error) error {
 // If Redis is unreachable, do is told why, and look-ups find every stream empty.
 func (f *Flags) reading(ctx context.Context, do func(a *app, unreachable error) error) error {
 	c, err := f.load()
-	if errors.Is(err, fs.ErrNotExist) && c == nil && f.Config == "" {
+	if errors.Is(err, fs.ErrNotExist) && c == nil && f.given() == "" {
 		c = config.Default()
 		err = f.apply(c)
 	}
@@ -88,4 +95,34 @@ func (f *Flags) reading(ctx context.Context, do func(a *app, unreachable error) 
 			return do(a, err)
 		}
 	})
+}
+
+// previewed is connected for a verb that has been told to act, and otherwise reading.
+func (f *Flags) previewed(ctx context.Context, acts bool, do func(*app) error) error {
+	if acts {
+		return f.connected(ctx, do)
+	}
+	return f.reading(ctx, func(a *app, unreachable error) error {
+		if unreachable != nil {
+			return unreachable
+		}
+		return do(a)
+	})
+}
+
+// operator names the user that runs a verb. In a container that may be only a number.
+func operator() string {
+	if current, err := user.Current(); err == nil {
+		return current.Username
+	}
+	return strconv.Itoa(os.Getuid())
+}
+
+// ruleNamed returns the place of a rule in the config.
+func (a *app) ruleNamed(name string) (int, error) {
+	at := slices.IndexFunc(a.config.Rules, func(r *rules.Rule) bool { return r.Name == name })
+	if at < 0 {
+		return 0, fmt.Errorf("the config has no rule %s; streamguard check lists them", rules.Quote(name))
+	}
+	return at, nil
 }

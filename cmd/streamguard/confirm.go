@@ -34,21 +34,13 @@ type confirmResult struct {
 }
 
 func (c *confirmCommand) Run(ctx context.Context, flags *Flags) error {
-	if c.Yes {
-		return flags.connected(ctx, func(a *app) error { return c.run(ctx, a) })
-	}
-	return flags.reading(ctx, func(a *app, unreachable error) error {
-		if unreachable != nil {
-			return unreachable
-		}
-		return c.run(ctx, a)
-	})
+	return flags.previewed(ctx, c.Yes, func(a *app) error { return c.run(ctx, a) })
 }
 
 func (c *confirmCommand) run(ctx context.Context, a *app) error {
-	at := slices.IndexFunc(a.config.Rules, func(r *rules.Rule) bool { return r.Name == c.Rule })
-	if at < 0 {
-		return fmt.Errorf("the config has no rule %s; streamguard plan names those that are held", rules.Quote(c.Rule))
+	at, err := a.ruleNamed(c.Rule)
+	if err != nil {
+		return err
 	}
 	if err := a.record.Judge(ctx); err != nil {
 		return err

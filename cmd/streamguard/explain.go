@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,8 @@ type explainCommand struct {
 	Words []string `arg:"" name:"key-or-command" help:"A key, or a Redis command with its arguments."`
 	DB    database `help:"The database (default 0)." placeholder:"N"`
 	JSON  bool     `help:"Report as JSON."`
+
+	surveyor *plan.Surveyor
 }
 
 func (*explainCommand) Help() string {
@@ -53,6 +56,7 @@ func (c *explainCommand) Run(ctx context.Context, flags *Flags) error {
 		if err := a.record.Judge(ctx); err != nil {
 			return err
 		}
+		c.surveyor = plan.NewSurveyor(ctx, a.redis, a.record.Rules(), a.config.TotalBacklog)
 		var result explanation
 		var text strings.Builder
 		var rule *rules.Rule
@@ -96,14 +100,33 @@ func noRule(words []string) string {
 
 func (c *explainCommand) key(ctx context.Context, a *app, result *explanation) (*rules.Rule, string) {
 	rule := a.record.For(int(c.DB), []byte(c.Words[0]))
-	result.Stream = plan.Describe(ctx, a.redis, a.record.Rules(), int(c.DB), c.Words[0])[0]
+	c.pressure(ctx, c.Words[0], rule)
+	result.Stream = c.surveyor.Describe(ctx, int(c.DB), c.Words[0])[0]
 	if result.Stream == nil {
 		return rule, fmt.Sprintf("There is no such stream in database %d now.", c.DB)
 	}
 	var text strings.Builder
 	text.WriteString("\n")
 	plan.PrintTable(&text, result.Stream)
-	return rule, text.String() + result.Stream.Trouble()
+	if text.WriteString("\n"); result.Stream.Retire {
+		text.WriteString("It is past max_idle, so a sweep would remove it.\n")
+	}
+	for _, f := range result.Stream.Findings() {
+		fmt.Fprintln(&text, f.Text)
+	}
+	return rule, text.String()
+}
+
+// pressure has the surveyor find out how the limits stand that a key shares with others.
+func (c *explainCommand) pressure(ctx context.Context, key string, rule *rules.Rule) (p rules.Pressure) {
+	var err error
+	if rule != nil {
+		p, err = c.surveyor.Pressure(ctx, rules.Name{DB: int(c.DB), Key: key}, rule)
+	}
+	if err != nil {
+		slog.Warn("this leaves out some streams that share a limit with the key", "error", err)
+	}
+	return p
 }
 
 // judge returns the rule that a command comes under, and the verdict that a proxy would reach.
@@ -121,7 +144,7 @@ func (c *explainCommand) judge(ctx context.Context, a *app, r *resp.Request) (*r
 	case spec.Kind == command.XTrim:
 		return rule, a.redis.Judge(ctx, nil, guard.OpenTrim(r, db, rule))
 	default:
-		return rule, a.redis.Judge(ctx, nil, guard.OpenWrite(r, db, rule, time.Now()))
+		return rule, a.redis.Judge(ctx, nil, guard.OpenWrite(r, db, rule, c.pressure(ctx, c.Words[1], rule), time.Now()))
 	}
 }
 
@@ -156,17 +179,20 @@ func (c *explainCommand) command(ctx context.Context, a *app, result *explanatio
 	case v.Action == guard.Trim:
 		return rule, "Runs as the guarded trim, which goes as far as asked, short of protected entries."
 	case slices.Equal(words, c.Words):
-		return rule, "Passes unchanged." + c.afterwards(ctx, a, rule)
+		return rule, "Passes unchanged." + c.afterwards(ctx, rule)
 	}
-	return rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(ctx, a, rule)
+	return rule, "Goes to Redis as: " + strings.Join(sent, " ") + c.afterwards(ctx, rule)
 }
 
-func (c *explainCommand) afterwards(ctx context.Context, a *app, rule *rules.Rule) string {
+func (c *explainCommand) afterwards(ctx context.Context, rule *rules.Rule) string {
 	if rule == nil || rule.Observe || rule.Unconfirmed || rule.InjectionSuffices() || !strings.EqualFold(c.Words[0], "XADD") {
 		return ""
 	}
-	if s := plan.Describe(ctx, a.redis, a.record.Rules(), int(c.DB), c.Words[1])[0]; s != nil && s.Trouble() != "" {
-		return "\nThe stream: " + s.Trouble()
+	if s := c.surveyor.Describe(ctx, int(c.DB), c.Words[1])[0]; s != nil && len(s.Findings()) > 0 {
+		return "\nThe stream: " + s.Findings()[0].Text
+	}
+	if rule.Archives() {
+		return "\nWhatever is past the limits then goes to the archive, short of protected entries."
 	}
 	return "\nThe guarded trim then takes whatever is past the limits, short of protected entries."
 }

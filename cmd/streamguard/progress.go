@@ -1,35 +1,27 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
 
-// progress counts streams on standard error, if that is a terminal and the run is long.
-type progress struct {
-	terminal bool
-	next     time.Time
+// progress is a bar on standard error, if that is a terminal.
+type progress struct{ bar *progressbar.ProgressBar }
+
+// unknown is the total of a bar that only counts.
+const unknown = -1
+
+func newProgress(what string, total int64) progress {
+	return progress{progressbar.NewOptions64(total, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(toTerminal(os.Stderr)),
+		progressbar.OptionSetDescription(what), progressbar.OptionShowCount(), progressbar.OptionThrottle(200*time.Millisecond),
+		progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))}
 }
 
-const progressEvery = 200 * time.Millisecond
+// A bar that cannot be drawn stops nothing.
+func (p progress) add(n int64) { _ = p.bar.Add64(n) }
+func (p progress) clear()      { _ = p.bar.Finish() }
 
-func newProgress() *progress {
-	return &progress{term.IsTerminal(int(os.Stderr.Fd())), time.Now().Add(progressEvery)}
-}
-
-func (p *progress) show(streams int) {
-	if p.terminal && time.Now().After(p.next) {
-		fmt.Fprintf(os.Stderr, "\r%s streams so far…", humanize.Comma(int64(streams)))
-		p.next = time.Now().Add(progressEvery)
-	}
-}
-
-func (p *progress) clear() {
-	if p.terminal {
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
-	}
-}
+func toTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

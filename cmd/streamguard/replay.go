@@ -49,7 +49,7 @@ func (c *deadReplay) Run(ctx context.Context, flags *Flags) error {
 				failure = err
 			}
 		}
-		c.audit(a, rule, audit.Event{Action: audit.Replay, Entries: result.Restored + result.Copied}, failure)
+		a.recordOn(c.name(), audit.Event{Action: audit.Replay, Entries: result.Restored + result.Copied}, failure)
 		if result.Gone > 0 {
 			failure = errors.Join(failure, fmt.Errorf("%d dead letters were kept, because their originals are no longer in the stream; "+
 				"add --copy to append copies, which every group will see", result.Gone))

@@ -23,7 +23,7 @@ import (
 )
 
 type runCommand struct {
-	Watch bool `help:"Also reload when the content of the config file or a certificate changes." env:"STREAMGUARD_WATCH"`
+	Watch bool `help:"Also reload when the content of the config, an included file, a certificate or password_file changes." env:"STREAMGUARD_WATCH"`
 }
 
 func (*runCommand) Help() string {
@@ -38,13 +38,12 @@ Examples:
 // A process is a running proxy. Only the goroutine of run changes it.
 type process struct {
 	*app
-	flags             *Flags
-	monitor           *monitor.Monitor
-	server            *proxy.Server
-	serving, draining atomic.Bool
-	lacking           atomic.Pointer[error] // see checkPermissions
-	watched           watched
-	stopKeeping       func()
+	flags       *Flags
+	monitor     *monitor.Monitor
+	server      *proxy.Server
+	serving     atomic.Bool
+	watched     watched
+	stopKeeping func()
 }
 
 func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
@@ -58,14 +57,14 @@ func (c *runCommand) Run(ctx context.Context, flags *Flags) error {
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 	p := &process{flags: flags}
-	p.watched.add(flags.path()) // before loading, so that no change is missed
+	p.watched.add(config.Literal(flags.path())) // before loading, so that no change is missed
 	return flags.with(func(a *app) error {
-		p.watched.add(a.config.CertificateFiles()...)
+		p.watched.add(a.config.Files()...)
 		forClients, err := a.config.TLSForClients()
 		if err != nil {
 			return err
 		}
-		p.app, p.monitor = a, monitor.New(a.redis.Connected, a.record.Rules)
+		p.app, p.monitor = a, monitor.New(monitor.Parts{Redis: a.redis, Record: a.record, Trimmer: a.trimmer, Audit: a.audit})
 		a.audit.Listener = p.monitor.Event
 		parts := proxy.Parts{Redis: a.redis, Record: a.record, Trimmer: a.trimmer, Reclaimer: a.reclaimer, Audit: a.audit, Monitor: p.monitor}
 		if p.server, err = proxy.NewServer(a.config, parts, threads); err != nil {
@@ -104,9 +103,10 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 			return err
 		}
 		started = append(started, "admin", visitors.Addr())
-		site := admin.NewServer(&admin.Site{Version: version(), Upstream: p.config.Upstream.String(), Monitor: p.monitor, Ready: p.ready, Trouble: p.trouble})
+		site := admin.NewServer(&admin.Site{Version: version(), Upstream: p.config.Upstream.String(), Monitor: p.monitor, Flags: p.flags.repeated(), Ready: p.ready})
 		go func() { _ = site.Serve(visitors) }() // it returns only when closed
 		defer site.Close()
+		go p.monitor.Sample(ctx)
 	}
 
 	// The trimmer outlasts ctx, since commands in flight may still wait for it.
@@ -131,7 +131,7 @@ func (p *process) run(ctx context.Context, reloads <-chan os.Signal) error {
 	}
 
 	signal.Reset(os.Interrupt, syscall.SIGTERM) // a second one stops at once
-	p.draining.Store(true)
+	p.monitor.Report(monitor.Draining, errDraining)
 	slog.Info("draining", "drain_delay", p.config.DrainDelay, "drain_timeout", p.config.DrainTimeout)
 	time.Sleep(p.config.DrainDelay)
 	// The audit and the log are flushed last, and may stall.
@@ -158,6 +158,9 @@ func (p *process) loaded() {
 	if p.monitor.Loaded(p.config.Rules); len(p.config.Rules) == 0 {
 		slog.Warn("the config has no [[rule]], so no stream is governed")
 	}
+	for _, o := range p.monitor.State().Overlaps {
+		slog.Warn(o.String())
+	}
 }
 
 // firstPass is how long a start or a reload waits for the rules to be judged and applied. On a small Redis, that is enough.
@@ -173,6 +176,7 @@ func (p *process) startKeeping() {
 	keeping.Go(func() { p.checkPermissions(ctx) })
 	keeping.Go(func() {
 		p.record.Follow(ctx, sync.OnceFunc(func() {
+			keeping.Go(func() { sweeper.KeepArchives(ctx, interval, p.monitor.Tidied) })
 			keeping.Go(func() {
 				sweeper.Run(ctx, interval, func(summary *sweep.Summary, err error) {
 					p.monitor.Swept(summary, err)

@@ -20,7 +20,7 @@ import (
 type sweepCommand struct {
 	Keys []string  `arg:"" optional:"" name:"key" help:"Sweep only these streams."`
 	DB   *database `help:"Sweep only this database." placeholder:"N"`
-	Yes  bool      `help:"Confirm the count, age and byte limits of the rules that are held. With a key, cut that stream and confirm nothing."`
+	Yes  bool      `help:"Confirm the limits of the rules that are held. With a key, cut that stream and confirm nothing."`
 	JSON bool      `help:"Report as JSON."`
 }
 
@@ -48,13 +48,15 @@ type sweepResult struct {
 	Failed   int            `json:"failed"`
 	Held     []string       `json:"held"`
 	Reports  []*trim.Report `json:"reports"` // only where something happened or stood in the way
+
+	byName map[rules.Name]*trim.Report
 }
 
 func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 	// The report has every warning.
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	return flags.connected(ctx, func(a *app) error {
-		result, progress, db := sweepResult{Reports: []*trim.Report{}, Held: []string{}}, newProgress(), rules.AnyDB
+		result, progress, db := sweepResult{Reports: []*trim.Report{}, Held: []string{}, byName: map[rules.Name]*trim.Report{}}, newProgress("streams", unknown), rules.AnyDB
 		if c.DB != nil {
 			db = int(*c.DB)
 		}
@@ -63,7 +65,7 @@ func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 		}
 		add := func(r *trim.Report) {
 			result.add(r)
-			progress.show(result.Streams)
+			progress.add(1)
 		}
 		var err error
 		if len(c.Keys) == 0 {
@@ -72,6 +74,7 @@ func (c *sweepCommand) Run(ctx context.Context, flags *Flags) error {
 			err = c.sweepKeys(ctx, a, db, add)
 		}
 		progress.clear()
+		result.conclude()
 		for _, rule := range a.record.Rules().Held() {
 			result.Held = append(result.Held, rule.HoldNotice())
 		}
@@ -118,6 +121,7 @@ func (c *sweepCommand) sweepKeys(ctx context.Context, a *app, only int, add func
 			return fmt.Errorf("%s is a stream in the databases %v; choose one with --db", rules.Quote(key), found)
 		}
 	}
+	a.trimmer.ReadMemory(ctx)
 	for _, db := range slices.Sorted(maps.Keys(byDB)) {
 		a.sweeper().Streams(ctx, db, byDB[db], ruleFor, add)
 	}
@@ -125,20 +129,35 @@ func (c *sweepCommand) sweepKeys(ctx context.Context, a *app, only int, add func
 }
 
 func (s *sweepResult) add(r *trim.Report) {
-	s.Streams++
-	s.Removed += r.Removed
-	if r.Deferred {
-		s.Deferred++
-		r.Note = strings.TrimSpace("its rule is held. " + r.Note)
+	if s.Removed += r.Removed; !r.Again {
+		s.Streams++
 	}
-	if r.Failed {
-		s.Failed++
+	if earlier := s.byName[r.Name]; earlier != nil {
+		r.Removed, r.GroupsDestroyed = r.Removed+earlier.Removed, r.GroupsDestroyed+earlier.GroupsDestroyed
+		*earlier = *r
+	} else if r.Removed > 0 || r.WouldRemove > 0 || r.Note != "" || r.Deferred || r.Retired || r.GroupsDestroyed > 0 {
+		s.Reports, s.byName[r.Name] = append(s.Reports, r), r
 	}
-	if r.WouldRemove > 0 {
-		r.Note = strings.TrimSpace(fmt.Sprintf("observed: %d would go. %s", r.WouldRemove, r.Note))
-	}
-	if r.Removed > 0 || r.Note != "" || r.Deferred {
-		s.Reports = append(s.Reports, r)
+}
+
+// conclude follows the last report.
+func (s *sweepResult) conclude() {
+	for _, r := range s.Reports {
+		note := func(applies bool, format string, args ...any) {
+			if applies {
+				r.Note = strings.TrimSpace(fmt.Sprintf(format, args...) + " " + r.Note)
+			}
+		}
+		note(r.Deferred, "its rule is held.")
+		note(r.WouldRemove > 0, "observed: %d would go.", r.WouldRemove)
+		note(r.GroupsDestroyed > 0, "groups destroyed at group_ttl: %d.", r.GroupsDestroyed)
+		note(r.Retired, "removed at max_idle.")
+		if r.Deferred {
+			s.Deferred++
+		}
+		if r.Failed {
+			s.Failed++
+		}
 	}
 }
 
@@ -147,7 +166,14 @@ func (s *sweepResult) print() error {
 	if len(s.Reports) > 0 {
 		fmt.Fprintln(table, "DB\tSTREAM\tRULE\tREMOVED\tLEFT\tNOTE")
 	}
+	const mostHeld = 10 // the totals count the rest
+	held := 0
 	for _, r := range s.Reports {
+		if r.Deferred && r.Removed == 0 && !r.Failed {
+			if held++; held > mostHeld {
+				continue
+			}
+		}
 		fmt.Fprintf(table, "%d\t%s\t%s\t%d\t%d\t%s\n", r.DB, r.Key, rules.Escape(r.Rule), r.Removed, r.Length, r.Note)
 	}
 	fmt.Fprintf(table, "Streams swept: %d. Entries removed: %d. Streams whose rule is held: %d.\n", s.Streams, s.Removed, s.Deferred)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/time/rate"
 
 	"streamguard/internal/monitor"
 )
@@ -16,15 +17,28 @@ import (
 type Site struct {
 	Version, Upstream string
 	Monitor           *monitor.Monitor
-	// Ready asks Redis, and says why clients cannot be served. Trouble does so without asking.
-	Ready   func(context.Context) error
-	Trouble func() []string
+	// Flags go in each command that a page offers, so that it works when pasted.
+	Flags string
+	// Ready asks Redis, and says why clients cannot be served.
+	Ready func(context.Context) error
+
+	lookups *rate.Limiter
 }
+
+// lookupsPerSecond bounds what visitors can ask of Redis.
+const lookupsPerSecond = 10
 
 // NewServer returns the admin server.
 func NewServer(site *Site) *http.Server {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", site.servePage)
+	site.lookups = rate.NewLimiter(lookupsPerSecond, 2*lookupsPerSecond)
+	mux.Handle("GET /{$}", serve(site, "overview", (*page).overview))
+	mux.Handle("GET /rules", serve(site, "rules", (*page).rules))
+	mux.Handle("GET /rule", serve(site, "rule", (*page).rule))
+	mux.Handle("GET /streams", serve(site, "streams", (*page).streams))
+	mux.Handle("GET /stream", serve(site, "stream", (*page).stream))
+	mux.Handle("GET /refusals", serve(site, "refusals", (*page).refusals))
+	mux.Handle("GET /static/", http.FileServerFS(static))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(site.Monitor.Registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /-/healthy", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintln(w, "healthy")

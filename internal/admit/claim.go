@@ -26,6 +26,7 @@ type Claim struct {
 	Stream  *Stream
 	Refusal rules.Refusal // a rule that only observes admits the writes all the same
 	Looks   int           // that it has been told to wait for
+	slowed  bool
 }
 
 // A gate is a stream's pauses, and the changes in flight.
@@ -52,6 +53,10 @@ func (t *Table) Admit(key []byte, c *Claim, now clock.Instant) (wait <-chan stru
 		return signal(&g.opened)
 	}
 	if c.Writes.Entries > 0 {
+		if s.outruns() && !c.slowed && !c.Flushing {
+			c.slowed = true
+			return s.archiving
+		}
 		switch s.admission(c, now) {
 		case rules.LookFirst:
 			c.Looks++
@@ -91,9 +96,21 @@ func (t *Table) Full(key []byte, c *Claim, now clock.Instant) (wait <-chan struc
 	return nil
 }
 
+// outruns reports whether writes are to wait for the archive.
+func (s *Stream) outruns() bool {
+	if s.archiving != nil {
+		select {
+		case <-s.archiving:
+			s.archiving = nil
+		default:
+		}
+	}
+	return s.archiving != nil
+}
+
 func (s *Stream) admission(c *Claim, now clock.Instant) rules.Admission {
 	unsure := s.visited == 0 && s.room.Refuses && (s.backlog || s.shard.table.swept.Load() != s.shard.table.inForce())
-	if c.Looks == 0 && (unsure || s.room.Full && now.Sub(s.visited) > fullFor) {
+	if c.Looks == 0 && (unsure || s.overdrawn() || s.room.Full && now.Sub(s.visited) > fullFor) {
 		return rules.LookFirst
 	}
 	return s.room.Admission(s.admitted.Minus(s.counted), c.Writes, s.admitted == s.answered, c.Looks)
@@ -195,7 +212,9 @@ func (s *Stream) answer(writes rules.Amount) {
 	}
 	if writes.Entries > 0 && !s.queued[rules.Soon] {
 		s.enqueue(s.rule.Urgency(&s.room, s.answered.Minus(s.counted)))
+		s.shard.table.grew(writes.Bytes)
 	}
+	s.owe(writes.Bytes)
 }
 
 // PauseAll holds back every claim but the caller's, for a flush, until resume is called. If

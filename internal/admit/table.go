@@ -28,6 +28,10 @@ type Table struct {
 	swept    atomic.Pointer[rules.InForce]
 	inForce  func() *rules.InForce
 	flushing atomic.Pointer[chan struct{}] // closed when a client's flush is over
+
+	// For the limits that streams share: see SetSteps.
+	backlogStep, step, unseen atomic.Int64
+	owed                      atomic.Int64 // by all streams
 }
 
 type shard struct {
@@ -52,9 +56,11 @@ type Stream struct {
 	queued                      [rules.Now + 1]bool
 	trimming, backlog           bool
 	fed                         bool  // a claim has written to it or changed it
+	owed                        int64 // bytes that may be backlog, and that wait for a visit to be counted as such
 	users                       int32 // claims and visits under way
 
-	nextVisit chan struct{} // closed at the end of one that has not yet begun
+	nextVisit chan struct{}   // closed at the end of one that has not yet begun
+	archiving <-chan struct{} // if set, writes wait for it: they have outrun the archive
 	own       *rules.ClientTrim
 	gate      *gate
 	problem   string // as last reported
@@ -63,17 +69,64 @@ type Stream struct {
 // NewTable returns an empty table.
 func NewTable(inForce func() *rules.InForce) *Table {
 	t := &Table{seed: maphash.MakeSeed(), inForce: inForce}
+	t.SetSteps(rules.Unlimited, rules.Unlimited)
 	for i := range t.shards {
 		t.shards[i].table, t.shards[i].streams = t, map[rules.Name]*Stream{}
 	}
 	for i := range t.queues {
-		t.queues[i].Ready = make(chan struct{}, 1)
+		t.queues[i].Ready, t.queues[i].Hurry = make(chan struct{}, 1), make(chan struct{}, 1)
 	}
 	return t
 }
 
 // SetSwept says under which rules a sweep has found every backlog. nil is for when there may be others, as after a failover.
 func (t *Table) SetSwept(under *rules.InForce) { t.swept.Store(under) }
+
+// SetSteps says how many bytes may be written before the streams that got them are visited: to
+// one that has yet to be, and to all together.
+func (t *Table) SetSteps(one, all int64) {
+	t.backlogStep.Store(one)
+	t.step.Store(all)
+}
+
+// Unseen returns the room of a stream that has yet to be visited.
+func (t *Table) Unseen(rule *rules.Rule) rules.Room { return rule.Unseen(t.backlogStep.Load()) }
+
+// grew hurries the visits that can wait, once writes may have moved a total by a step.
+func (t *Table) grew(bytes int64) {
+	if step := t.step.Load(); step < rules.Unlimited && t.unseen.Add(bytes) > step {
+		t.unseen.Store(0)
+		nudge(t.queues[rules.Later].Hurry)
+	}
+}
+
+// owe follows writes that wait for a visit.
+func (s *Stream) owe(bytes int64) {
+	if t := s.shard.table; t.backlogStep.Load() < rules.Unlimited && s.room.MayPile() && s.queued != [len(s.queued)]bool{} {
+		s.owed += bytes
+		t.owed.Add(bytes)
+	}
+}
+
+// overdrawn reports whether writes to many streams have outrun the visits, so that this one's must wait for its own.
+func (s *Stream) overdrawn() bool {
+	return s.owed > 0 && s.shard.table.owed.Load() > s.shard.table.backlogStep.Load()
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Revisit has a stream visited soon, though nothing was written to it.
+func (t *Table) Revisit(name rules.Name, rule *rules.Rule) {
+	key := []byte(name.Key)
+	sh := t.lock(key)
+	defer sh.Unlock()
+	sh.stream(name.DB, key, rule).enqueue(rules.Soon)
+}
 
 func (t *Table) lock(key []byte) *shard {
 	sh := &t.shards[maphash.Bytes(t.seed, key)%shards]
@@ -91,7 +144,7 @@ func (sh *shard) stream(db int, key []byte, rule *rules.Rule) *Stream {
 		sh.cost += streamCost + len(key)
 	}
 	if s.rule != rule {
-		s.rule, s.room, s.visited, s.own = rule, rule.Unseen(), 0, nil
+		s.rule, s.room, s.visited, s.own = rule, sh.table.Unseen(rule), 0, nil
 	}
 	return s
 }
@@ -127,7 +180,7 @@ func (sh *shard) forget(s *Stream) bool {
 
 // A Queue is the streams that need a visit with one urgency.
 type Queue struct {
-	Ready chan struct{}
+	Ready, Hurry chan struct{} // it has streams; they should wait no longer
 
 	mu      sync.Mutex
 	streams []*Stream
@@ -157,10 +210,7 @@ func (s *Stream) enqueue(u rules.Urgency) {
 	first := len(q.streams) == 1
 	q.mu.Unlock()
 	if first {
-		select {
-		case q.Ready <- struct{}{}:
-		default:
-		}
+		nudge(q.Ready)
 	}
 }
 
@@ -179,7 +229,7 @@ func (t *Table) Due(db int, key []byte, unfinished bool) <-chan struct{} {
 	sh := t.lock(key)
 	defer sh.Unlock()
 	s := sh.streams[rules.Name{DB: db, Key: string(key)}]
-	if s == nil || s.rule.Observe {
+	if s == nil || s.rule.Observe || s.rule.Archive != nil {
 		return nil
 	}
 	since := s.admitted.Minus(s.counted)

@@ -8,10 +8,12 @@ import (
 // A Visit is one look at a stream, with its trim. Visits may overlap, since every trim is atomic.
 type Visit struct {
 	*Stream
-	Awaited bool // a client is waiting for it
+	Awaited bool         // a client is waiting for it
+	Written rules.Amount // since the last one
 
 	began    clock.Instant
 	answered rules.Amount
+	owed     int64
 	waiters  chan struct{}
 	own      *rules.ClientTrim
 }
@@ -33,7 +35,7 @@ func (t *Table) Begin(name rules.Name, rule *rules.Rule) *Visit {
 }
 
 func (s *Stream) begin() *Visit {
-	v := &Visit{Stream: s, Awaited: s.nextVisit != nil, began: clock.Now(), answered: s.answered, waiters: s.nextVisit}
+	v := &Visit{Stream: s, Awaited: s.nextVisit != nil, Written: s.answered.Minus(s.counted), began: clock.Now(), answered: s.answered, owed: s.owed, waiters: s.nextVisit}
 	s.nextVisit = nil
 	s.users++
 	return v
@@ -57,8 +59,10 @@ type Outcome struct {
 	Rule       *rules.Rule // nil if the stream has lost its own
 	Status     rules.Status
 	Problem    string
-	Unfinished bool // another visit would remove more
-	Swept      bool // by a sweep, which makes that visit itself
+	Unfinished bool            // another visit would remove more
+	Swept      bool            // by a sweep, which makes that visit itself
+	More       bool            // it has room, but there is more to remove
+	Archiving  <-chan struct{} // for writes to wait for, or nil
 }
 
 // End lets the waiting clients go on, and reports whether the problem is a new one.
@@ -68,19 +72,24 @@ func (v *Visit) End(o *Outcome) (news bool) {
 	defer s.shard.Unlock()
 	defer fire(&v.waiters)
 	s.users--
+	s.shard.table.owed.Add(-min(s.owed, v.owed))
+	s.owed -= min(s.owed, v.owed)
 	news, s.problem = o.Problem != "" && o.Problem != s.problem, o.Problem
 	if o.Rule == nil || v.began < s.visited {
 		return news
 	}
 	written := s.admitted != s.counted
 	s.rule, s.room, s.visited, s.counted = o.Rule, o.Status.Room, v.began, v.answered
-	s.trimming, s.backlog = o.Unfinished, o.Status.Backlog > 0
+	s.trimming, s.backlog = o.Unfinished, o.Status.Backlog > 0 || o.Status.Full
+	s.archiving = o.Archiving
 	if !o.Unfinished && s.own == v.own {
 		s.own = nil
 	}
 	switch since := s.answered.Minus(s.counted); {
 	case o.Unfinished && !o.Swept:
 		s.enqueue(rules.Now)
+	case o.More && !o.Swept:
+		s.enqueue(rules.Soon)
 	case since.Entries > 0:
 		s.enqueue(s.rule.Urgency(&s.room, since))
 	case o.Swept && !written && !s.backlog && !o.Unfinished && s.problem == "":

@@ -2,6 +2,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -26,8 +27,10 @@ const (
 // A Log takes events without blocking, and writes them in the background. Its other methods
 // wait only until a write counts as stalled, unless BePatient was called.
 type Log struct {
-	// Listener, if set before the first event, sees each one, with its names escaped.
+	// Listener, if set before the first event, sees each one, with its names as they are.
 	Listener func(*Event)
+	// User, if set before the first event, stands for those that have none.
+	User string
 
 	format           slog.Handler // writes to lines
 	lines            *spool.Writer
@@ -74,10 +77,10 @@ func rename(_ []string, a slog.Attr) slog.Attr {
 
 // Record adds an event.
 func (l *Log) Record(e Event) {
-	e.Key, e.Group, e.User = rules.Escape(e.Key), rules.Escape(e.Group), rules.Escape(e.User)
 	if l.Listener != nil {
 		l.Listener(&e)
 	}
+	e.Key, e.Group, e.User = rules.Escape(e.Key), rules.Escape(e.Group), rules.Escape(cmp.Or(e.User, l.User))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	folded := l.folds.absorb(e, time.Now())
@@ -94,17 +97,24 @@ func (l *Log) line(e Event, count int64) {
 		}
 	}
 	text := func(name, value string) { add(value != "", slog.String(name, value)) }
-	add(e.Action != check && e.Action != Reload && e.Action != Defer && e.Action != Confirm, slog.Int("db", e.DB))
+	add(e.Action != check && e.Action != Reload && e.Action != Defer && e.Action != Confirm && e.Action != Adopt, slog.Int("db", e.DB))
 	text("key", e.Key)
 	text("rule", e.Rule)
 	text("command", e.Command)
 	text("group", e.Group)
+	text("where", rules.Escape(e.Where))
+	text("promise", e.Promise)
+	text("rules", e.Hash)
 	add(e.Trim.By != rules.NoTrim, slog.String("threshold", e.Trim.Threshold()), slog.Bool("exact", !e.Trim.Approx))
 	add(e.Trim.HasLimit, slog.Int64("limit", e.Trim.Limit))
 	text("refs", e.Trim.Refs.String())
 	add(e.Observed, slog.Bool("observed", true))
 	add(e.Observed && e.Removed > 0, slog.Int64("would_remove", e.Removed))
-	add(!e.Observed && (e.Removed > 0 || e.Action == Purge || e.Action == ClientRemove && e.Trim.By != rules.NoTrim), slog.Int64("removed", e.Removed))
+	add(!e.Observed && (e.Removed > 0 || e.Action == Purge || e.Action == Retire || e.Action == ClientRemove && e.Trim.By != rules.NoTrim), slog.Int64("removed", e.Removed))
+	add(e.From != rules.ID{}, slog.String("from_id", e.From.String()))
+	add(e.Before != rules.ID{}, slog.String("before_id", e.Before.String()))
+	add(e.Archived, slog.Bool("archived", true))
+	add(e.Allowed, slog.Bool("allowed", true))
 	add(e.Entries > 0 && e.Action != Dismiss, slog.Int64("entries", e.Entries))
 	add(e.Action == Dismiss, slog.Int64("consumers", e.Entries))
 	text("client", e.Client)

@@ -15,7 +15,12 @@ const (
 	ClientRemove Action = "client_remove" // a client's command removed entries
 	Trim         Action = "trim"          // entries were removed after writes
 	Sweep        Action = "sweep"         // a sweep removed entries
-	Loss         Action = "loss"          // entries that a group needed were dropped
+	Loss         Action = "loss"          // entries that a group or a promise needed are gone
+	Retire       Action = "retire"        // a stream past max_idle was removed
+	Abandon      Action = "abandon"       // a group past group_ttl was destroyed
+	Expunge      Action = "expunge"       // entries past keep or hard_max_age left the archive
+	Restore      Action = "restore"       // an operator copied archived entries to a stream
+	Adopt        Action = "adopt"         // an operator put another archive on record
 	Defer        Action = "defer"         // a rule was held
 	Confirm      Action = "confirm"       // an operator confirmed a rule
 	Doubt        Action = "doubt"         // a limit could not be applied
@@ -45,8 +50,17 @@ type Event struct {
 	Command string
 	Group   string
 	Trim    rules.Trim
-	Removed int64
-	Entries int64 // concerned, but not removed
+	Where   string // the names of the fields that a purge went by
+	Promise string // that a loss broke
+	Hash    string // of the rules
+	// What was removed is from From on, and older than Before, as far as those are known.
+	From, Before rules.ID
+	WholeKey     bool // the removal took the key
+	Archived     bool // what was removed is in the archive
+	// Found marks a loss that streamguard did not cause, and Allowed one that the rule permits.
+	Found, Allowed bool
+	Removed        int64
+	Entries        int64 // concerned, but not removed
 	// Observed marks what did not happen, because the rule only observes. Removed is then
 	// how much would go.
 	Observed bool

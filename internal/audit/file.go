@@ -1,9 +1,15 @@
 package audit
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"streamguard/internal/clock"
 )
@@ -50,4 +56,23 @@ func (f *file) close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	_ = f.open.Close()
+}
+
+// CheckPath returns why lines could not be written to path, without making a file there.
+func CheckPath(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case path == "":
+		return nil
+	case err == nil && info.IsDir():
+		err = unix.EISDIR
+	case err == nil:
+		err = unix.Access(path, unix.W_OK)
+	case errors.Is(err, fs.ErrNotExist):
+		err = unix.Access(filepath.Dir(path), unix.W_OK|unix.X_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("audit_log %s cannot be written (%w), so sweeps would remove nothing; it needs a folder that is there, and that streamguard's user may write", path, err)
+	}
+	return nil
 }

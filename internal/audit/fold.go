@@ -1,6 +1,11 @@
 package audit
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"streamguard/rules"
+)
 
 const (
 	// The first events of a kind get a line each. Later ones share a line a window, and
@@ -18,10 +23,10 @@ const (
 
 // A kind is what makes two events repeats of each other.
 type kind struct {
-	action                          Action
-	observed                        bool
-	db                              int
-	key, rule, command, group, host string
+	action                                Action
+	observed, allowed, found              bool
+	db                                    int
+	key, rule, command, group, host, user string
 }
 
 type fold struct {
@@ -36,12 +41,12 @@ type folds map[kind]*fold
 
 // absorb reports whether e was folded into a later line.
 func (fs folds) absorb(e Event, now time.Time) bool {
-	k := kind{e.Action, e.Observed, e.DB, e.Key, e.Rule, e.Command, e.Group, e.Host()}
+	k := kind{e.Action, e.Observed, e.Allowed, e.Found, e.DB, e.Key, e.Rule, e.Command, e.Group, e.Host(), e.User}
 	f := fs[k]
 	if f == nil {
-		noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0
+		noisy := e.Action == Trim || e.Action == Reclaim || e.Removed+e.Entries == 0 && e.Action != Retire
 		if noisy && len(fs) >= mostNoisyKinds {
-			k = kind{action: e.Action, observed: e.Observed, db: e.DB, rule: e.Rule}
+			k = kind{action: e.Action, observed: e.Observed, db: e.DB, rule: e.Rule, user: e.User}
 			f = fs[k]
 		} else if len(fs) >= mostKinds {
 			return false
@@ -59,7 +64,11 @@ func (fs folds) absorb(e Event, now time.Time) bool {
 	if f.count == 0 {
 		f.due = now.Add(f.window)
 	}
-	e.Key = k.key
+	if e.Key != k.key { // the IDs of several streams make no range
+		e.Key, e.From, e.Before = k.key, rules.ID{}, rules.ID{}
+	} else if f.count > 0 {
+		e.From, e.Before = slices.MinFunc([]rules.ID{e.From, f.last.From}, rules.ID.Compare), slices.MaxFunc([]rules.ID{e.Before, f.last.Before}, rules.ID.Compare)
+	}
 	if !e.Observed {
 		e.Removed, e.Entries = e.Removed+f.last.Removed, e.Entries+f.last.Entries
 	}

@@ -170,6 +170,9 @@ func (f Finder) unless(i int, options ...string) Finder {
 	return f.only(func(args [][]byte) bool { return !resp.Has(args[i:], options...) })
 }
 
+// renames reports whether a RENAME does anything.
+func renames(args [][]byte) bool { return !bytes.Equal(args[1], args[2]) }
+
 func parseExpiry(args [][]byte) (e rules.Expiry, ok bool) {
 	e.Ms, ok = resp.ParseInt(args[2])
 	e.Ms = max(0, min(e.Ms, math.MaxInt64/4000))

@@ -30,6 +30,7 @@ const (
 	XAdd
 	XTrim
 	XReadGroup
+	Read        // of entries by their IDs
 	ShowsLength // its reply shows how long a stream is
 	Auth
 	Hello
@@ -76,13 +77,14 @@ var rows = map[string]Spec{
 	"XAUTOCLAIM":             risky(Own, 6, at(1, rules.Delivers)),
 	"XREADGROUP":             {Route: Own, Kind: XReadGroup, Least: 7, Risks: []Finder{groupRead}},
 	"XLEN":                   {Route: Lane, Kind: ShowsLength},
-	"XRANGE XREVRANGE XINFO": {Route: Own, Kind: ShowsLength},
+	"XINFO":                  {Route: Own, Kind: ShowsLength},
+	"XRANGE XREVRANGE XREAD": {Route: Own, Kind: Read},
 	"XGROUP": risky(Lane, 4, at(2, rules.MovesGroup).sub("CREATE", "SETID"), at(2, rules.DropsGroup).sub("DESTROY").words(4),
 		at(2, rules.DropsPending).sub("DELCONSUMER").words(5)),
 
 	"DEL UNLINK":                        risky(Lane, 2, each(1, 1)),
 	"DELEX":                             risky(Lane, 2, at(1, rules.TakesKey).unless(2, "IFEQ", "IFNE", "IFDEQ", "IFDNE")),
-	"RENAME":                            risky(Lane, 3, at(1, rules.TakesKey), at(2, rules.TakesKey|rules.BringsStream)).checked(endsAt(3)),
+	"RENAME":                            risky(Lane, 3, at(1, rules.TakesKey).only(renames), at(2, rules.TakesKey|rules.BringsStream).only(renames)).checked(endsAt(3)),
 	"RENAMENX":                          risky(Lane, 3, at(1, rules.TakesKey), at(2, rules.BringsStream)).checked(endsAt(3)),
 	"MOVE":                              risky(Own, 3, at(1, rules.TakesKey), moveTarget),
 	"COPY":                              risky(Lane, 3, copyTarget),
@@ -114,7 +116,7 @@ var rows = map[string]Spec{
 	HPTTL HSET HSETEX HSETNX HSTRLEN HTTL LINSERT LLEN LPUSH LPUSHX LREM LSET LTRIM RPUSH RPUSHX
 	SADD SCARD SINTERCARD SISMEMBER SMISMEMBER SMOVE SREM ZADD ZCARD ZCOUNT ZINCRBY ZINTERCARD ZLEXCOUNT ZMSCORE
 	ZRANK ZREM ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE ZREVRANK ZSCORE`: {Route: Lane},
-	`ECHO XPENDING XREAD DUMP RANDOMKEY SCAN KEYS LCS SORT_RO GET GETDEL GETEX GETRANGE GETSET MGET SUBSTR
+	`ECHO XPENDING DUMP RANDOMKEY SCAN KEYS LCS SORT_RO GET GETDEL GETEX GETRANGE GETSET MGET SUBSTR
 	HGET HGETALL HGETDEL HGETEX HKEYS HMGET HRANDFIELD HSCAN HVALS LINDEX LMOVE LMPOP LPOP LPOS LRANGE RPOP RPOPLPUSH
 	SDIFF SINTER SMEMBERS SPOP SRANDMEMBER SSCAN SUNION ZDIFF ZINTER ZMPOP ZPOPMAX ZPOPMIN ZRANDMEMBER ZRANGE
 	ZRANGEBYLEX ZRANGEBYSCORE ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZSCAN ZUNION

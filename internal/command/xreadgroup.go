@@ -39,6 +39,9 @@ func ParseGroupRead(args [][]byte) (r GroupRead, ok bool) {
 	return r, false
 }
 
+// longestBlock is in milliseconds. Redis rejects times not far above.
+const longestBlock = 1 << 40
+
 // Reclaimable reports whether a read is of the kind that may be given stuck entries.
 func (r *GroupRead) Reclaimable() bool {
 	for _, id := range r.IDs {
@@ -46,6 +49,5 @@ func (r *GroupRead) Reclaimable() bool {
 			return false
 		}
 	}
-	const forever = 1 << 40 // milliseconds; Redis rejects times not far above
-	return r.Plain && r.Block < forever
+	return r.Plain && r.Block < longestBlock
 }

@@ -128,3 +128,20 @@ func (v value) port() (int, error) {
 	}
 	return 0, errors.New("must be a port's number")
 }
+
+// networks reads CIDRs. A bare address stands for itself.
+func (v value) networks() (all []netip.Prefix, err error) {
+	texts, err := v.list()
+	for _, text := range texts {
+		text = strings.TrimSpace(text)
+		if ip, err := netip.ParseAddr(text); err == nil {
+			text += "/" + strconv.Itoa(ip.BitLen())
+		}
+		network, err := netip.ParsePrefix(text)
+		if err != nil {
+			return nil, errors.New("must be a list of IP addresses or networks in CIDR form")
+		}
+		all = append(all, network.Masked())
+	}
+	return all, err
+}

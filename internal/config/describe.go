@@ -5,14 +5,32 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/prometheus/common/model"
+	"github.com/dustin/go-humanize/english"
+	"github.com/hako/durafmt"
 
 	"streamguard/rules"
 )
 
-// Describe returns the settings of a rule that are not at their defaults, in the file's words.
+// Words spells a duration out, so that "3m" is not taken for months.
+func Words(d time.Duration) string {
+	if d == rules.Forever {
+		return "forever"
+	}
+	return durafmt.Parse(d).LimitToUnit("days").String()
+}
+
+// Size spells bytes out.
+func Size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }
+
+// Count spells a number of things out.
+func Count(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
+}
+
+// Describe returns the settings of a rule that are not at their defaults, by their keys, with values in words.
 func Describe(r *rules.Rule) string {
 	var settings []string
 	add := func(set bool, format string, args ...any) {
@@ -20,18 +38,35 @@ func Describe(r *rules.Rule) string {
 			settings = append(settings, fmt.Sprintf(format, args...))
 		}
 	}
+	entries := func(key string, n int64) {
+		add(n > 0, "%s %s", key, Count(n, "entry"))
+	}
+	size := func(key string, n int64) { add(n > 0, "%s %s", key, Size(n)) }
+	age := func(key string, d time.Duration) { add(d > 0, "%s %s", key, Words(d)) }
 	add(r.Observe, "mode observe")
 	add(r.DB != rules.AnyDB, "db %d", r.DB)
-	add(r.MaxLen > 0, "max_len %d", r.MaxLen)
+	entries("max_len", r.MaxLen)
 	add(r.Exact, "exact")
-	add(r.MaxAge > 0, "max_age %s", model.Duration(r.MaxAge))
-	add(r.MaxBytes > 0, "max_bytes %s", humanize.IBytes(uint64(r.MaxBytes)))
-	add(r.MaxTrim != rules.DefaultMaxTrim, "max_trim %d", r.MaxTrim)
-	add(r.MinLen > 0, "min_len %d", r.MinLen)
-	add(r.MinAge > 0, "min_age %s", model.Duration(r.MinAge))
+	if r.MaxAge != r.HardMaxAge {
+		age("max_age", r.MaxAge)
+	}
+	size("max_bytes", r.MaxBytes)
+	size("max_total_bytes", r.MaxTotalBytes)
+	add(r.DeleteAcked, "delete_acked")
+	age("hard_max_age", r.HardMaxAge)
+	age("max_idle", r.MaxIdle)
+	age("group_ttl", r.GroupTTL)
+	if r.MaxTrim != rules.DefaultMaxTrim {
+		entries("max_trim", r.MaxTrim)
+	}
+	entries("min_len", r.MinLen)
+	age("min_age", r.MinAge)
 	add(r.DropUnacked, "unacked drop")
-	add(r.MaxBacklog.Bytes == rules.Unlimited, "max_backlog %d", r.MaxBacklog.Entries)
-	add(r.MaxBacklog.Entries == rules.Unlimited, "max_backlog %s", humanize.IBytes(uint64(r.MaxBacklog.Bytes)))
+	if r.MaxBacklog.Bytes == rules.Unlimited {
+		entries("max_backlog", r.MaxBacklog.Entries)
+	} else {
+		size("max_backlog", r.MaxBacklog.Bytes)
+	}
 	add(r.DropWhenFull, "when_full drop")
 	for i := range r.IgnoreGroups {
 		add(true, "ignore_groups %s", rules.Quote(r.IgnoreGroups[i].String()))
@@ -45,8 +80,13 @@ func Describe(r *rules.Rule) string {
 	add(r.AllowDelete, "allow delete")
 	add(r.AllowExpire, "allow expire")
 	if r.Reclaim != nil {
-		add(true, "reclaim after %s", model.Duration(r.Reclaim.MinIdle))
+		age("reclaim after", r.Reclaim.MinIdle)
+		age("consumer_ttl", r.Reclaim.ConsumerTTL)
 	}
+	if r.Archive != nil {
+		add(true, "archive to %s, keep %s", rules.Quote(r.Archive.To), Words(r.Archive.Keep))
+	}
+	add(r.Owner != "", "owner %s", rules.Escape(r.Owner))
 	return strings.Join(settings, ", ")
 }
 

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,20 +15,15 @@ import (
 	"streamguard/rules"
 )
 
-// Parse reads a config's text. path is used only in messages.
+// Parse reads a config's text, and the files that it includes. Their paths start at path's folder.
 func Parse(path, text string) (*Config, error) {
-	r := reader{names: map[string]bool{}, source: source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}}
-	var top table
-	if _, err := toml.Decode(text, &top); err != nil {
-		return nil, Mistakes{r.syntax(err)}
+	r := reader{names: map[string]bool{}}
+	top, tables, ok := r.open(path, text)
+	if !ok {
+		return nil, r.mistakes
 	}
 	c := Default()
-	c.Empty = len(top) == 0
-	tables, ok := top["rule"].tables()
-	if !ok {
-		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")
-	}
-	delete(top, "rule")
+	c.Empty = len(top) == 0 && tables == nil
 	apply(&r, place{topLevel, ""}, top, c, topSettings)
 	for _, need := range [][2]string{
 		{"tls_cert", "tls_key"}, {"tls_key", "tls_cert"}, {"tls_client_ca", "tls_cert"},
@@ -36,21 +33,47 @@ func Parse(path, text string) (*Config, error) {
 			r.wrong(place{topLevel, need[0]}, "%s needs %s too, as in %[2]s = %s", need[0], need[1], topSettings[need[1]].example)
 		}
 	}
-	for i, t := range tables {
-		c.Rules = append(c.Rules, r.rule(i, t))
-	}
+	r.include(c)
+	r.addRules(c, tables)
 	r.checkOrder(c.Rules)
 	if len(r.mistakes) > 0 {
-		slices.SortStableFunc(r.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
+		slices.SortStableFunc(r.mistakes, func(a, b Mistake) int { return cmp.Or(cmp.Compare(a.Path, b.Path), a.Line-b.Line) })
 		return nil, r.mistakes
 	}
 	return c, nil
 }
 
 type reader struct {
-	source
+	*source  // that is being read
 	mistakes Mistakes
 	names    map[string]bool // of the rules so far
+	origins  []origin        // of those
+}
+
+// An origin is a rule's file, and its place among the rules there.
+type origin struct {
+	*source
+	index int
+}
+
+// open starts on a file, and returns its top-level keys and its rules. It is not ok if that is not TOML.
+func (r *reader) open(path, text string) (top table, rules []table, ok bool) {
+	r.source = &source{path: path, lines: strings.Split(strings.TrimSuffix(text, "\n"), "\n")}
+	if _, err := toml.Decode(text, &top); err != nil {
+		r.mistakes = append(r.mistakes, r.syntax(err))
+		return nil, nil, false
+	}
+	if rules, ok = top["rule"].tables(); !ok {
+		r.wrong(place{topLevel, "rule"}, "start each rule with [[rule]], in double brackets")
+	}
+	delete(top, "rule")
+	return top, rules, true
+}
+
+func (r *reader) addRules(c *Config, tables []table) {
+	for i, t := range tables {
+		c.Rules, r.origins = append(c.Rules, r.rule(i, t)), append(r.origins, origin{r.source, i})
+	}
 }
 
 func (r *reader) wrong(at place, format string, args ...any) {
@@ -77,10 +100,12 @@ func suggest(key string, in place, known []string) string {
 		return "move it right below a [[rule]] line"
 	case reclaimSettings[key].set != nil, key == "reclaim":
 		return "reclaim settings go below a [rule.reclaim] line, at the end of their rule"
+	case archiveSettings[key].set != nil, key == "archive":
+		return "archive settings go below a [rule.archive] line, at the end of their rule"
 	case in.rule == topLevel:
 		known = append(known, "rule")
 	case in.key == "":
-		known = append(known, "reclaim")
+		known = append(known, "reclaim", "archive")
 	}
 	if name := nearest(key, known); name != "" {
 		return "did you mean " + name + "?"
@@ -112,18 +137,31 @@ func (r *reader) rule(index int, t table) *rules.Rule {
 		rule.Reclaim = r.reclaim(place{index, "reclaim"}, v)
 		delete(t, "reclaim")
 	}
+	if v, ok := t["archive"]; ok {
+		rule.Archive = r.archive(place{index, "archive"}, v)
+		delete(t, "archive")
+	}
 	apply(r, place{index, ""}, t, rule, ruleSettings)
 	if lacks(t, ruleSettings, "match") {
 		r.wrong(place{index, ""}, `this rule has no match; add one, as in match = "orders:*"`)
 	}
-	if lacks(t, ruleSettings, "max_len", "max_age", "max_bytes") {
-		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes")
+	if t["delete_acked"].raw == false {
+		delete(t, "delete_acked")
+	}
+	if lacks(t, ruleSettings, "max_len", "max_age", "max_bytes", "max_total_bytes", "max_idle", "delete_acked", "hard_max_age") {
+		r.wrong(place{index, ""}, "this rule has no limit; add max_len, max_age or max_bytes, or one of max_total_bytes, max_idle, delete_acked and hard_max_age")
 	}
 	if rule.MaxLen > 0 && rule.MinLen > rule.MaxLen {
 		r.wrong(place{index, "min_len"}, "min_len promises more than max_len, %d, allows; lower it or raise max_len", rule.MaxLen)
 	}
 	if rule.MaxAge > 0 && rule.MinAge > rule.MaxAge {
 		r.wrong(place{index, "min_age"}, "min_age promises more than max_age allows; lower it or raise max_age")
+	}
+	if rule.HardMaxAge > 0 {
+		if rule.MinAge > rule.HardMaxAge {
+			r.wrong(place{index, "hard_max_age"}, "hard_max_age would erase what min_age promises; raise it or lower min_age")
+		}
+		rule.MaxAge = min(cmp.Or(rule.MaxAge, rules.Forever), rule.HardMaxAge)
 	}
 
 	patterns := make([]string, len(rule.Match))
@@ -147,25 +185,48 @@ func (r *reader) checkOrder(set rules.Set) {
 	for i, rule := range set {
 		for _, pattern := range rule.Match {
 			if first := matcher.Shadowing(i, rule.DB, pattern); first != nil {
-				r.wrong(place{i, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
+				r.source = r.origins[i].source
+				r.wrong(place{r.origins[i].index, "match"}, "%s never applies, because the earlier rule %s takes all its keys; move this rule above that one",
 					rules.Quote(redact(pattern.String())), rules.Quote(redact(first.Name)))
 			}
 		}
 	}
 }
 
-func (r *reader) reclaim(at place, v value) *rules.Reclaim {
-	policy := &rules.Reclaim{MaxDeliveries: 5, MaxDeadLetters: 10_000}
+// subtable reads a table of a rule into target, and returns it, or nil if v is no table.
+func subtable[T any](r *reader, at place, v value, target *T, settings map[string]setting[T]) table {
 	tables, isArray := v.tables()
 	if isArray || len(tables) != 1 {
-		r.wrong(at, "reclaim must be a table; start it with [rule.reclaim], in single brackets")
+		r.wrong(at, "%s must be a table; start it with [rule.%[1]s], in single brackets", at.key)
 		return nil
 	}
-	apply(r, at, tables[0], policy, reclaimSettings)
-	if lacks(tables[0], reclaimSettings, "min_idle") {
+	apply(r, at, tables[0], target, settings)
+	return tables[0]
+}
+
+func (r *reader) reclaim(at place, v value) *rules.Reclaim {
+	policy := &rules.Reclaim{MaxDeliveries: 5, MaxDeadLetters: 10_000}
+	if t := subtable(r, at, v, policy, reclaimSettings); t != nil && lacks(t, reclaimSettings, "min_idle") {
 		r.wrong(at, `reclaim needs min_idle, well above the longest that a consumer holds an entry, as in min_idle = "90s"`)
 	}
 	return policy
+}
+
+func (r *reader) archive(at place, v value) *rules.Archive {
+	archive := &rules.Archive{}
+	t := subtable(r, at, v, archive, archiveSettings)
+	for _, key := range []string{"to", "keep"} {
+		if t != nil && lacks(t, archiveSettings, key) {
+			r.wrong(at, "an archive needs %s, as in %[1]s = %s", key, archiveSettings[key].example)
+		}
+	}
+	if !strings.HasPrefix(archive.To, "s3://") {
+		var err error
+		if archive.To, err = filepath.Abs(beside(r.path, archive.To)); err != nil {
+			r.wrong(at, "the archive's folder cannot be found: %v", err)
+		}
+	}
+	return archive
 }
 
 // syntax reports a file that is not TOML.
@@ -177,7 +238,7 @@ func (r *reader) syntax(err error) Mistake {
 	m := r.mistake(parse.Position.Line, quotedValue.ReplaceAllString(parse.Message, ""))
 	key, _, _ := strings.Cut(m.Text, "=")
 	key = strings.TrimSpace(key)
-	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example; {
+	switch example := topSettings[key].example + ruleSettings[key].example + reclaimSettings[key].example + archiveSettings[key].example; {
 	case strings.Contains(m.Problem, "escape"):
 		m.Problem += "; put text that has a backslash in single quotes"
 	case strings.Contains(m.Problem, "already been defined"):

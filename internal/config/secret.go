@@ -16,6 +16,14 @@ func Masked(text string) string {
 	return text
 }
 
+// WithoutPassword takes the password out of a URL.
+func WithoutPassword(url string) string {
+	if !strings.Contains(url, "://") {
+		url = "redis://" + url
+	}
+	return urlPassword.ReplaceAllString(url, "$1@")
+}
+
 // HideArguments returns a copy of os.Args, and masks the originals: those strings are the
 // memory that the process list is read from.
 func HideArguments(args []string) (copies []string) {

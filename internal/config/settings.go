@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"streamguard/rules"
@@ -34,6 +35,10 @@ var topSettings = map[string]setting[Config]{
 	"drain_delay":       field(`"5s"`, value.durationOrZero, func(c *Config) *time.Duration { return &c.DrainDelay }),
 	"drain_timeout":     field(`"20s"`, value.duration, func(c *Config) *time.Duration { return &c.DrainTimeout }),
 	"sweep_interval":    field(`"10s"`, value.duration, func(c *Config) *time.Duration { return &c.SweepInterval }),
+
+	"include":             field(`["teams/*.toml"]`, value.files, func(c *Config) *[]string { return &c.Include }),
+	"max_total_backlog":   field(`"25%" or "2GiB"`, value.totalBacklog, func(c *Config) *rules.TotalBacklog { return &c.TotalBacklog }),
+	"proxy_protocol_from": field(`["10.0.0.0/24"]`, value.networks, func(c *Config) *[]netip.Prefix { return &c.Balancers }),
 
 	"tls_cert":      field(`"proxy.crt"`, value.file, func(c *Config) *string { return &c.ListenTLS.Cert }),
 	"tls_key":       field(`"proxy.key"`, value.file, func(c *Config) *string { return &c.ListenTLS.Key }),
@@ -68,6 +73,18 @@ var ruleSettings = map[string]setting[rules.Rule]{
 	"when_full":     field(`"reject"`, either("reject", "drop"), func(r *rules.Rule) *bool { return &r.DropWhenFull }),
 	"ignore_groups": field(`["debug-*"]`, value.globs, func(r *rules.Rule) *rules.Globs { return &r.IgnoreGroups }),
 	"allow":         {`["trim"]`, allow},
+
+	"owner":           field(`"team-payments"`, value.text, func(r *rules.Rule) *string { return &r.Owner }),
+	"max_total_bytes": field(`"2GiB"`, value.size, func(r *rules.Rule) *int64 { return &r.MaxTotalBytes }),
+	"max_idle":        field(`"7d"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.MaxIdle }),
+	"group_ttl":       field(`"7d"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.GroupTTL }),
+	"delete_acked":    field(`true`, value.boolean, func(r *rules.Rule) *bool { return &r.DeleteAcked }),
+	"hard_max_age":    field(`"30d"`, value.duration, func(r *rules.Rule) *time.Duration { return &r.HardMaxAge }),
+}
+
+var archiveSettings = map[string]setting[rules.Archive]{
+	"to":   field(`"archive" or "s3://bucket/prefix"`, value.location, func(a *rules.Archive) *string { return &a.To }),
+	"keep": field(`"90d" or "forever"`, value.keep, func(a *rules.Archive) *time.Duration { return &a.Keep }),
 }
 
 var reclaimSettings = map[string]setting[rules.Reclaim]{

@@ -16,7 +16,8 @@ func TestTheManualHasEverySettingAndTheShippedConfigLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, key := range slices.Concat(slices.Collect(maps.Keys(topSettings)), slices.Collect(maps.Keys(ruleSettings)), slices.Collect(maps.Keys(reclaimSettings))) {
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(topSettings)), slices.Collect(maps.Keys(ruleSettings)), slices.Collect(maps.Keys(reclaimSettings)),
+		slices.Collect(maps.Keys(archiveSettings))) {
 		if !regexp.MustCompile("(?m)^\\| (`\\w+`, )?`" + key + "`(, `\\w+`)? \\|").Match(manual) {
 			t.Errorf("docs/configuration.md has no row for %s", key)
 		}

@@ -58,13 +58,3 @@ func (c *Config) TLSForRedis() (*tls.Config, error) {
 	own, servers, err := c.UpstreamTLS.load("upstream_cert and upstream_key", "upstream_ca")
 	return &tls.Config{Certificates: own, RootCAs: servers, ServerName: c.UpstreamName, DynamicRecordSizingDisabled: true}, err
 }
-
-// CertificateFiles returns the paths of all the files that those two read.
-func (c *Config) CertificateFiles() (paths []string) {
-	for _, file := range append(c.ListenTLS.files(), c.UpstreamTLS.files()...) {
-		if *file != "" {
-			paths = append(paths, *file)
-		}
-	}
-	return paths
-}

@@ -79,6 +79,57 @@ func (v value) optionalFile() (string, error) {
 	return v.file()
 }
 
+func (v value) files() ([]string, error) {
+	paths, err := v.list()
+	for i := 0; i < len(paths) && err == nil; i++ {
+		_, err = value{paths[i]}.file()
+	}
+	return paths, err
+}
+
+var bucketURL, otherURL = regexp.MustCompile(`^s3://[a-z0-9][\w.-]+(/[^/?#]+)*$`), regexp.MustCompile(`^(?i:s3:|[a-z][a-z0-9+]*:/)`)
+
+// location reads where an archive is.
+func (v value) location() (string, error) {
+	s, _ := v.raw.(string)
+	s = strings.TrimSpace(s)
+	if url := strings.TrimRight(s, "/"); bucketURL.MatchString(url) {
+		return url, nil
+	}
+	if _, err := (value{s}).file(); err != nil || otherURL.MatchString(s) {
+		return "", errors.New("must be a folder's path, with no ~ for a home folder, or s3://bucket/prefix in lower case")
+	}
+	return s, nil
+}
+
+func (v value) keep() (time.Duration, error) {
+	if s, _ := v.raw.(string); strings.TrimSpace(s) == "forever" {
+		return rules.Forever, nil
+	}
+	d, err := v.duration()
+	if errors.Is(err, errNotPositive) {
+		err = errors.New("must be above zero")
+	}
+	return d, err
+}
+
+var percentage = regexp.MustCompile(`^\s*(\d+(?:\.\d{1,2})?)\s*%\s*$`)
+
+func (v value) totalBacklog() (t rules.TotalBacklog, err error) {
+	s, _ := v.raw.(string)
+	if !strings.Contains(s, "%") {
+		t.Bytes, err = v.size()
+		return t, err
+	}
+	if match := percentage.FindStringSubmatch(s); match != nil {
+		t.Percent, _ = strconv.ParseFloat(match[1], 64)
+	}
+	if t.Percent <= 0 || t.Percent > 100 {
+		err = errors.New("must be a share of maxmemory above 0% and up to 100%, or a size")
+	}
+	return t, err
+}
+
 func (v value) boolean() (bool, error) {
 	if b, ok := v.raw.(bool); ok {
 		return b, nil

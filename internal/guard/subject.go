@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"slices"
+
 	"streamguard/internal/audit"
 	"streamguard/internal/resp"
 	"streamguard/rules"
@@ -15,6 +17,7 @@ type Subject struct {
 	// As it was judged:
 	exists bool
 	length int64
+	ends   *[2]rules.ID // of the entries that its key held, if a script has said
 }
 
 // removes reports whether the effect must be one step with its check.
@@ -40,7 +43,7 @@ func (s *Subject) Audited(judged bool) bool {
 func (s *Subject) Event(reply []byte) (e audit.Event, ok bool) {
 	e = audit.Event{Action: audit.ClientRemove, DB: max(0, s.DB), Key: s.Key, Rule: s.Rule.Name, Command: s.Command}
 	switch {
-	case !s.Audited(true), resp.Failed(reply), resp.IsNil(reply), resp.HasPrefix(reply, "+NOKEY"), resp.HasPrefix(reply, ":0") && s.Harm&rules.Stores == 0:
+	case !s.Audited(true), s.didNothing(reply):
 		return e, false
 	case s.Harm&rules.TakesDB != 0:
 		e.Rule = ""
@@ -52,21 +55,47 @@ func (s *Subject) Event(reply []byte) (e audit.Event, ok bool) {
 				e.Removed += n
 			}
 		}
+		if len(s.IDs) > 0 {
+			e.From, e.Before = slices.MinFunc(s.IDs, rules.ID.Compare), slices.MaxFunc(s.IDs, rules.ID.Compare).Next()
+		}
 		return e, e.Removed > 0 || reply[0] == '+' // the count is not known
 	case s.Harm&rules.TakesKey != 0:
-		e.Removed = s.length
+		e.Removed, e.WholeKey = s.length, true
+		if s.ends != nil {
+			e.From, e.Before = s.ends[0], s.ends[1].Next()
+		}
 	default:
 		e.Action = audit.Expire
 	}
 	return e, true
 }
 
-// Measured takes the lengths that the checks of a Remove found, in the step that made it.
-func (c *Case) Measured(checks []rules.Check, lengths []int64) {
+// Archived reports whether the effect takes keys that may have a history.
+func (s *Subject) Archived(in *rules.InForce) bool {
+	return s.Harm&rules.TakesKey != 0 && in.Archives && (s.Harm&rules.TakesDB != 0 || s.Rule.Archives())
+}
+
+// EndsHistory reports whether an effect that is Archived has taken its keys, given its command's
+// reply; and whether those may have had a history though Redis has no mark of it.
+func (s *Subject) EndsHistory(reply []byte) (ends, surely bool) {
+	deletes := s.Command == "DEL" || s.Command == "UNLINK" // max_idle may have left only the history
+	return !resp.Failed(reply) && (deletes || !s.didNothing(reply)), deletes || s.exists || !s.Rule.Guards(s.Harm)
+}
+
+func (s *Subject) didNothing(reply []byte) bool {
+	return resp.Failed(reply) || resp.IsNil(reply) || resp.HasPrefix(reply, "+NOKEY") || resp.HasPrefix(reply, ":0") && s.Harm&rules.Stores == 0
+}
+
+// Measured takes the lengths that the checks of a Remove found, in the step that made it, and the
+// oldest and newest ID of each stream that had any.
+func (c *Case) Measured(checks []rules.Check, lengths []int64, ends []rules.ID) {
 	at := 0
 	for _, s := range c.Subjects {
 		if at < len(checks) && checks[at].Effect == s.Effect {
 			s.exists, s.length = s.exists || lengths[at] > 0, lengths[at]
+			if lengths[at] > 0 && len(ends) >= 2 {
+				s.ends, ends = (*[2]rules.ID)(ends), ends[2:]
+			}
 			at++
 		}
 	}

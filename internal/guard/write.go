@@ -75,8 +75,8 @@ type WriteCase struct {
 }
 
 // OpenWrite reads an XADD on a key that rule governs.
-func OpenWrite(r *resp.Request, db int, rule *rules.Rule, now time.Time) *WriteCase {
-	c := &WriteCase{stream: &rules.Stream{Name: rules.Name{DB: db, Key: string(r.Args[1])}, Rule: rule}, request: r}
+func OpenWrite(r *resp.Request, db int, rule *rules.Rule, pressure rules.Pressure, now time.Time) *WriteCase {
+	c := &WriteCase{stream: &rules.Stream{Name: rules.Name{DB: db, Key: string(r.Args[1])}, Rule: rule, Pressure: pressure}, request: r}
 	c.Decide(r, rule, now)
 	return c
 }

@@ -23,6 +23,9 @@ func (b *batch) start(s *rules.Stream) {
 	if wants(rules.Floor) {
 		want |= rules.Length | rules.Groups
 	}
+	if wants(rules.Activity | rules.Noted) {
+		want |= rules.Groups &^ s.Known
+	}
 	s.Known |= want
 
 	if wants(rules.Clock) {
@@ -36,9 +39,21 @@ func (b *batch) start(s *rules.Stream) {
 		ttl := redis.NewDurationCmd(b.ctx, time.Millisecond, "pttl", s.Key)
 		l.ask(ttl, func() { s.TTL = max(0, ttl.Val()) })
 	}
-	if wants(rules.Length) {
+	if wants(rules.Length) && !wants(rules.Ends) {
 		length := redis.NewIntCmd(b.ctx, "xlen", s.Key)
 		l.ask(length, func() { s.Len = length.Val() })
+	}
+	if wants(rules.Tallied) {
+		l.askMoved(&s.Moved.Least)
+	}
+	if wants(rules.Ends) {
+		l.askEnds()
+	}
+	if wants(rules.Tallied) {
+		l.askMoved(&s.Moved.Most)
+	}
+	if wants(rules.Readers) {
+		l.askReaders()
 	}
 	if wants(rules.Groups) {
 		l.askGroups(wants(rules.Floor))
@@ -55,7 +70,7 @@ func (b *batch) start(s *rules.Stream) {
 	if wants(rules.HeadSize) {
 		l.askEntries(rules.ID{}, rules.End, sample, func(oldest entries) { s.HeadSize = oldest.meanSize() })
 	}
-	if !wants(rules.Size|rules.Dates|rules.Named) && len(s.Uncounted) == 0 {
+	if !wants(rules.Size|rules.Dates|rules.Named|rules.Activity|rules.Gone|rules.Noted) && len(s.Uncounted) == 0 {
 		return
 	}
 	l.afterwards(func() {
@@ -67,6 +82,17 @@ func (b *batch) start(s *rules.Stream) {
 		}
 		if wants(rules.Named) {
 			l.askNamed()
+		}
+		if wants(rules.Noted) {
+			l.askNotes()
+		}
+		for i := range s.Groups {
+			if wants(rules.Activity) {
+				l.askActivity(&s.Groups[i])
+			}
+			if wants(rules.Gone) {
+				l.askGone(&s.Groups[i])
+			}
 		}
 		for _, id := range s.Uncounted {
 			l.askCount(id)
@@ -100,9 +126,10 @@ func (l lookup) askGroups(exactly bool) {
 			}
 			delivered := parseID(found.LastDeliveredID)
 			l.Groups = append(l.Groups, rules.Group{
-				Name: found.Name, Needs: delivered.Next(), Delivered: delivered, Pending: found.Pending, Consumers: found.Consumers, Lag: found.Lag,
+				Name: found.Name, Needs: delivered.Next(), Delivered: delivered, Pending: found.Pending, Consumers: found.Consumers,
+				Read: found.EntriesRead, Lag: found.Lag, OldestPending: rules.End,
 			})
-			if l.Rule.Protects(found.Name) && l.IDs == nil {
+			if (l.Rule.Protects(found.Name) || l.AllGroups || l.Rule.DeleteAcked) && l.IDs == nil {
 				l.askNeeds(&l.Groups[len(l.Groups)-1], rules.ID{}, exactly)
 			}
 		}
@@ -114,6 +141,9 @@ func (l lookup) askGroups(exactly bool) {
 func (l lookup) askNeeds(g *rules.Group, from rules.ID, exactly bool) {
 	unread := g.Delivered.Next()
 	found := func(pending rules.ID) {
+		if from == (rules.ID{}) {
+			g.OldestPending = pending
+		}
 		if pending.Before(unread) {
 			g.Needs = pending
 		} else {
@@ -175,7 +205,7 @@ func (l lookup) askNamed() {
 func (l lookup) askDates() {
 	past, future := l.Horizon()
 	l.FirstDated = past
-	if l.Known&rules.Oldest == 0 {
+	if l.Known&(rules.Oldest|rules.Ends) == 0 {
 		l.First = past
 	}
 	if l.Len == 0 {

@@ -22,7 +22,7 @@ func (r *Redis) Judge(ctx context.Context, at *upstream.Node, cases ...Case) gua
 		for i, c := range cases {
 			v := c.Verdict()
 			for v.Action == guard.ListStreams {
-				c.(*guard.Case).Found(r.list(ctx, at, v.DB))
+				c.(*guard.Case).Found(r.List(ctx, at, v.DB))
 				v = c.Verdict()
 			}
 			if i == 0 {
@@ -43,7 +43,8 @@ func (r *Redis) Judge(ctx context.Context, at *upstream.Node, cases ...Case) gua
 	}
 }
 
-func (r *Redis) list(ctx context.Context, at *upstream.Node, db int) (streams []rules.Name, _ error) {
+// List finds the streams of a node in a database, or in rules.AnyDB.
+func (r *Redis) List(ctx context.Context, at *upstream.Node, db int) (streams []rules.Name, _ error) {
 	dbs, err := r.Databases(ctx, rules.Set{{DB: db}}, at)
 	unlisted := EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
 		for _, key := range keys {

@@ -65,13 +65,14 @@ func (r *Redis) Look(ctx context.Context, streams ...*rules.Stream) {
 // A batch is look-ups on one server and database. Each question brings a function that reads
 // the answer, and may ask more for the next round trip.
 type batch struct {
-	redis  *Redis
-	ctx    context.Context
-	client *redis.Client
-	cmds   []redis.Cmder
-	then   []func()
-	clock  *redis.TimeCmd
-	sent   time.Time
+	redis   *Redis
+	ctx     context.Context
+	client  *redis.Client
+	cmds    []redis.Cmder
+	then    []func()
+	clock   *redis.TimeCmd
+	clients *redis.StringCmd
+	sent    time.Time
 }
 
 func (b *batch) run() {
@@ -92,6 +93,12 @@ func (b *batch) send(cmds []redis.Cmder) {
 	ctx, pipe := upstream.Repeatable(context.Background()), b.client.Pipeline()
 	_ = pipe.BatchProcess(ctx, cmds...) // it only queues
 	_, _ = pipe.Exec(ctx)               // each command holds its own error
+}
+
+// Share sends commands that change nothing to a stream's node, in a round trip with other callers' look-ups.
+func (r *Redis) Share(name rules.Name, cmds ...redis.Cmder) {
+	b := &batch{client: r.For(name.DB, name.Key)}
+	r.lookups.Share(b.client, cmds, b.send)
 }
 
 // A lookup is one stream of a batch.

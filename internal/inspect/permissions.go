@@ -31,6 +31,7 @@ var (
 		{"+xadd", "xadd streamguard:dead:? ? ? ?"}, {"+zadd", "zadd streamguard:surge:? ? ?"}, {"+zcount", "zcount streamguard:surge:? ? ?"},
 		{"+zremrangebyscore", "zremrangebyscore streamguard:surge:? ? ?"}, {"+pexpire", "pexpire streamguard:surge:? ?"},
 	}
+	toFinish  = []need{{"+hdel", "hdel streamguard:? ?"}, {"+pexpire", "pexpire streamguard:? ?"}, {"+xgroup", "xgroup destroy streamguard:? ?"}, {"+xack", "xack KEY ? ?"}}
 	inCluster = []need{{"+cluster|nodes", "cluster nodes"}, {"+asking", "asking"}}
 )
 
@@ -74,8 +75,13 @@ func missingAt(ctx context.Context, client *redis.Client, set rules.Set, cluster
 	if slices.ContainsFunc(set, func(r *rules.Rule) bool { return r.Reclaim != nil && !r.Observe }) {
 		needs = append(needs, toReclaim...)
 	}
-	if slices.ContainsFunc(set, func(r *rules.Rule) bool { return r.MaxBytes > 0 }) {
+	if slices.ContainsFunc(set, func(r *rules.Rule) bool { return r.MaxBytes > 0 || r.MaxTotalBytes > 0 }) {
 		needs = append(needs, need{"+memory|usage", "memory usage KEY"})
+	}
+	if slices.ContainsFunc(set, func(r *rules.Rule) bool {
+		return !r.Observe && (r.MaxIdle > 0 || r.GroupTTL > 0 || r.HardMaxAge > 0 || r.Archive != nil)
+	}) {
+		needs = append(needs, toFinish...)
 	}
 	if cluster {
 		needs = append(needs, inCluster...)

@@ -47,7 +47,7 @@ func (r *Redis) HasDB(ctx context.Context, db int) (bool, error) {
 // Absent reports whether err says that there is no such stream or group.
 func Absent(err error) bool {
 	return errors.Is(err, redis.Nil) || redis.HasErrorPrefix(err, "WRONGTYPE") ||
-		redis.HasErrorPrefix(err, "no such key") || redis.HasErrorPrefix(err, "NOGROUP")
+		err != nil && strings.Contains(err.Error(), "no such key") || redis.HasErrorPrefix(err, "NOGROUP")
 }
 
 // Denied reports whether err says that the proxy's user may not run a command, or that the

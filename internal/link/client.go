@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"streamguard/internal/resp"
@@ -48,7 +49,9 @@ type Client struct {
 	woken   bool
 
 	ended, hungUp, draining, closed bool
-	muted                           bool      // nothing more is to be sent
+	muted                           bool // nothing more is to be sent
+	delayedBytes                    int
+	inParts                         bool      // see ReplyInParts
 	delayed                         []*[]byte // replies from the first that is still being made, which is nil
 }
 
@@ -68,7 +71,7 @@ func (l *Loop) Adopt(socket *Socket, node *upstream.Node, open func(*Client) Ses
 func (c *Client) Socket() *Socket { return c.socket }
 
 func (c *Client) readable() {
-	for more := true; more; more = c.socket.secure != nil {
+	for more := true; more; more = c.socket.secure != nil || len(c.socket.early) > 0 {
 		err := c.In.Fill(c.socket)
 		if errors.Is(err, errEmpty) {
 			break
@@ -91,8 +94,11 @@ func (c *Client) listen(waiting bool) {
 	c.socket.pause(c.hungUp || waiting && (c.In.Buffered() >= most || c.draining && !c.ended && c.In.Buffered() > 0))
 }
 
+// behind reports whether what Redis has for the client should wait there.
+func (c *Client) behind() bool { return c.socket.unsent()+c.delayedBytes > mostUnsent || c.inParts }
+
 func (c *Client) sent() {
-	if c.own != nil && c.socket.unsent() <= mostUnsent {
+	if c.own != nil && !c.behind() {
 		c.own.socket.pause(false)
 	}
 	c.wake()
@@ -217,33 +223,86 @@ func (c *Client) show(b []byte) {
 	switch {
 	case c.muted:
 	case len(c.delayed) > 0:
-		c.delayed = append(c.delayed, new(append([]byte{}, b...)))
+		c.delayed, c.delayedBytes = append(c.delayed, new(append([]byte{}, b...))), c.delayedBytes+len(b)
 	default:
 		c.socket.write(b)
 	}
 }
 
-// redirect reports whether the session rewords an error. Later replies wait for it, but other clients do not.
+// redirect reports whether the session rewords an error.
 func (c *Client) redirect(line []byte) bool {
 	defer c.survive()
 	reword := c.session.Redirect(line)
-	if reword == nil {
-		return false
+	if reword != nil {
+		c.Delay(reword)
 	}
-	reply := new([]byte)
-	c.delayed, c.unanswered = append(c.delayed, reply), c.unanswered+1
+	return reword != nil
+}
+
+// Delay sends what a function that may block returns. Later replies wait for it, but other
+// clients do not. It may be called from an Expect's Done.
+func (c *Client) Delay(produce func() []byte) {
+	reply := c.hold()
 	go func() {
-		reworded := reword()
-		c.loop.Post(func() {
-			*reply = reworded
-			for len(c.delayed) > 0 && *c.delayed[0] != nil {
-				c.socket.write(*c.delayed[0])
-				c.delayed = c.delayed[1:]
-			}
-			c.answered(1)
-		})
+		produced := produce()
+		c.loop.Post(func() { c.release(reply, produced) })
 	}()
-	return true
+}
+
+// Cut disconnects the client, and sends it nothing more. It may be called off the loop, by what Delay runs.
+func (c *Client) Cut() { c.loop.Post(c.cut) }
+
+func (c *Client) cut() {
+	c.muted, c.delayed = true, nil
+	c.End()
+}
+
+// hold keeps a place for a reply.
+func (c *Client) hold() *[]byte {
+	place := new([]byte)
+	c.delayed, c.unanswered = append(c.delayed, place), c.unanswered+1
+	return place
+}
+
+func (c *Client) release(place *[]byte, reply []byte) {
+	if *place = reply; reply == nil {
+		*place = []byte{}
+	}
+	for len(c.delayed) > 0 && *c.delayed[0] != nil {
+		c.socket.write(*c.delayed[0])
+		c.delayed, c.delayedBytes = c.delayed[1:], max(0, c.delayedBytes-len(*c.delayed[0]))
+	}
+	if len(c.delayed) == 0 {
+		c.delayedBytes = 0
+	}
+	c.answered(1)
+	c.sent()
+}
+
+// ReplyInParts is Reply for one that produce hands over in parts, at the pace of the client.
+// write reports false once that has gone. Pushes wait meanwhile. If produce cannot finish the
+// reply, it reports false, and the client is disconnected.
+func (c *Client) ReplyInParts(produce func(write func([]byte) bool) bool) {
+	for c.own.inFrame && !c.ended {
+		c.own.afterFrame = append(c.own.afterFrame, c.wake)
+		c.park(0)
+	}
+	place := c.hold()
+	c.inParts = true
+	c.own.socket.pause(true)
+	whole := produce(func(part []byte) bool {
+		for piece := range slices.Chunk(part, mostUnsent) {
+			if c.AwaitReader(); !c.ended {
+				c.socket.write(piece)
+			}
+		}
+		return !c.ended && !c.socket.broken
+	})
+	c.inParts = false
+	if !whole {
+		c.cut()
+	}
+	c.release(place, nil)
 }
 
 func (c *Client) answered(commands int64) {

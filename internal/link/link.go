@@ -19,6 +19,7 @@ type Expect struct {
 	Whole, Early bool
 	Muted        bool // the client does not get the reply
 	Until        Ending
+	Most         int32 // if set, Whole gives only the start of a reply that is longer, and the rest follows as it is
 
 	// inMulti and noArrays mark a command sent after MULTI; while subscribed in RESP2, where an array is a message.
 	inMulti, noArrays bool
@@ -133,7 +134,7 @@ func (l *link) readable() {
 			return
 		case err != nil:
 			l.close(true)
-		case l.owner != nil && l.owner.socket.unsent() > mostUnsent: // the rest waits in Redis, as without the proxy
+		case l.owner != nil && l.owner.behind(): // the rest waits in Redis, as without the proxy
 			l.socket.pause(true)
 		}
 	}
@@ -249,7 +250,10 @@ func (l *link) pass(piece []byte, firstLine int) {
 	case l.isFence:
 		return
 	case e.Done != nil && e.Whole:
-		l.whole = append(l.whole, piece...)
+		if l.whole = append(l.whole, piece...); e.Most > 0 && len(l.whole) > int(e.Most) {
+			e.show(e.done(l.whole))
+			l.whole = nil
+		}
 		return
 	case e.Done != nil && firstLine > 0:
 		e.show(e.done(piece[:firstLine]))

@@ -22,6 +22,7 @@ type Socket struct {
 
 	conn   net.Conn // until it is adopted
 	secure *tls.Conn
+	early  []byte // read before it was made
 
 	loop       *Loop
 	user       socketUser
@@ -64,6 +65,9 @@ func NewSocket(conn net.Conn) *Socket {
 	return &Socket{conn: conn, Local: conn.LocalAddr(), Remote: conn.RemoteAddr()}
 }
 
+// Unread gives back bytes that were read from the connection. It must precede TLS and adoption.
+func (s *Socket) Unread(b []byte) { s.early = b }
+
 // StartTLS makes a handshake, as tls.Server or tls.Client does. It must precede adoption.
 func (s *Socket) StartTLS(ctx context.Context, side func(net.Conn, *tls.Config) *tls.Conn, c *tls.Config) error {
 	s.secure = side(wire{s.conn, s}, c)
@@ -85,6 +89,11 @@ var errEmpty error = syscall.EAGAIN
 // Read makes one system call each time that the socket was ready. A further one would seldom find anything.
 func (w wire) Read(p []byte) (int, error) {
 	s := w.socket
+	if len(s.early) > 0 {
+		n := copy(p, s.early)
+		s.early = s.early[n:]
+		return n, nil
+	}
 	if s.loop == nil {
 		return s.conn.Read(p)
 	}

@@ -1,9 +1,8 @@
-// Package monitor keeps what operators watch: the metrics, and what the status page shows.
-// Reading any of it costs Redis nothing.
+// Package monitor keeps what operators watch: the proxy's health, its metrics, and what the status
+// page shows. Reading any of it costs Redis nothing.
 package monitor
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -13,53 +12,61 @@ import (
 
 	"streamguard/internal/audit"
 	"streamguard/internal/config"
+	"streamguard/internal/inspect"
+	"streamguard/internal/record"
+	"streamguard/internal/resp"
 	"streamguard/internal/sweep"
+	"streamguard/internal/trim"
 	"streamguard/rules"
 )
 
-const (
-	prefix       = "streamguard_"
-	keptRefusals = 20
-)
+const prefix = "streamguard_"
 
-// A Monitor is the metrics of one proxy. Their labels are rule names, and the few worst
+// Parts is what a monitor watches.
+type Parts struct {
+	Redis   *inspect.Redis
+	Record  *record.Record
+	Trimmer *trim.Trimmer
+	Audit   *audit.Log
+}
+
+// A Monitor watches one proxy. The labels of its metrics are rule names, nodes and the few worst
 // streams, so their number is bounded.
 type Monitor struct {
+	Parts
 	Registry *prometheus.Registry
+	Refusals Refusals
 
 	Clients, Lanes prometheus.Gauge
 	Latency        prometheus.Observer
 	UpstreamErrors *prometheus.CounterVec
 
 	commands, rewrites, refusals, observed, removed *prometheus.CounterVec
+	dropped, archived, unreadable, writeErrors      *prometheus.CounterVec
 	byAction                                        map[audit.Action]*prometheus.CounterVec
-	reloadOK                                        prometheus.Gauge
 	rulesInfo                                       *prometheus.GaugeVec
 
-	mu    sync.Mutex
-	state State
+	census census
+	trends trends
+
+	mu        sync.Mutex
+	state     State
+	standing  map[Kind]error
+	incidents map[incidentName]*incident
 }
 
-// State is what the status page shows.
+// State is what has been reported to the monitor. Its parts are never changed.
 type State struct {
-	Started     time.Time
-	RulesHash   string
-	ReloadError string
-	SweepError  string
-	Sweep       *sweep.Summary // nil before the first pass ends
-	Refusals    []Refusal      // newest first
+	Started   time.Time
+	RulesHash string
+	Overlaps  []rules.Overlap
+	Sweep     *sweep.Summary // nil before the first pass ends
+	Archived  sweep.Usage
 }
 
-// A Refusal is one that was made, or only observed, Count times in a row.
-type Refusal struct {
-	audit.Event
-	Time  time.Time
-	Count int
-}
-
-// New returns a monitor. up reports whether Redis is reachable, and inForce returns the rules with their holds.
-func New(up func() bool, inForce func() *rules.InForce) *Monitor {
-	m := &Monitor{Registry: prometheus.NewRegistry(), state: State{Started: time.Now()}}
+// New returns a monitor.
+func New(parts Parts) *Monitor {
+	m := &Monitor{Parts: parts, Registry: prometheus.NewRegistry(), state: State{Started: time.Now()}, standing: map[Kind]error{}, incidents: map[incidentName]*incident{}}
 	auto := promauto.With(m.Registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name + "_total", Help: help}, labels)
@@ -72,8 +79,17 @@ func New(up func() bool, inForce func() *rules.InForce) *Monitor {
 	m.refusals = counter("refusals", "Commands refused.", "rule", "reason")
 	m.observed = counter("observed_refusals", "Commands that a rule in observe mode would have refused.", "rule", "reason")
 	m.removed = counter("entries_removed", "Entries removed, other than by a trim on XADD itself.", "rule", "by")
+	m.dropped = counter("entries_dropped", "Entries that a group needed, and that its rule let go: by unacked or group_ttl.", "rule")
+	m.archived = counter("entries_archived", "Entries moved to the archive.", "rule")
+	m.unreadable = counter("archive_read_errors", "Reads that needed the archive, and failed.", "rule")
+	m.writeErrors = counter("write_errors", "Clients' commands that Redis would not take.", "code")
+	for _, code := range writeErrorCodes {
+		m.writeErrors.WithLabelValues(code)
+	}
 	m.byAction = map[audit.Action]*prometheus.CounterVec{
-		audit.Loss:       counter("entries_lost", "Entries dropped at max_backlog that a group still needed.", "rule"),
+		audit.Loss:       counter("entries_lost", "Entries that are gone, and that a group or a promise still needed.", "rule"),
+		audit.Retire:     counter("streams_removed", "Streams removed at max_idle.", "rule"),
+		audit.Abandon:    counter("groups_destroyed", "Groups destroyed at group_ttl.", "rule"),
 		audit.Reclaim:    counter("reclaims", "Stuck entries handed to a consumer.", "rule"),
 		audit.Vanish:     counter("vanished_ids", "Pending IDs cleared because their entries were gone.", "rule"),
 		audit.DeadLetter: counter("dead_letters", "Entries moved to a dead-letter stream.", "rule"),
@@ -85,19 +101,12 @@ func New(up func() bool, inForce func() *rules.InForce) *Monitor {
 	}
 	m.Clients = auto.NewGauge(gauge("client_connections", "Connected clients. Each has a connection of its own to Redis."))
 	m.Lanes = auto.NewGauge(gauge("lanes", "Shared connections to Redis."))
-	m.reloadOK = auto.NewGauge(gauge("config_last_reload_successful", "Whether the config file was valid when last read."))
 	m.rulesInfo = auto.NewGaugeVec(gauge("rules_info", "The hash of the rules in force. Proxies before one Redis should agree."), []string{"hash"})
-	auto.NewGaugeFunc(gauge("upstream_up", "Whether every primary is connected and answering."), func() float64 {
-		if up() {
-			return 1
-		}
-		return 0
-	})
 	m.Latency = auto.NewHistogram(prometheus.HistogramOpts{
 		Name: prefix + "latency_seconds", Help: "From reading a client's commands to writing their replies, for a sample of those that cannot block.",
 		Buckets: prometheus.ExponentialBuckets(50e-6, 2, 16),
 	})
-	m.Registry.MustRegister(sweepCollector{m, inForce}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.Registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -105,9 +114,7 @@ func New(up func() bool, inForce func() *rules.InForce) *Monitor {
 func (m *Monitor) State() State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := m.state
-	s.Refusals = slices.Clone(s.Refusals)
-	return s
+	return m.state
 }
 
 // Loaded records the rules in force. Their counters start at zero, so that an alert on an
@@ -118,6 +125,11 @@ func (m *Monitor) Loaded(set rules.Set) {
 		for _, counter := range m.byAction {
 			counter.WithLabelValues(rule.Name)
 		}
+		m.dropped.WithLabelValues(rule.Name)
+		if rule.Archive != nil {
+			m.archived.WithLabelValues(rule.Name)
+			m.unreadable.WithLabelValues(rule.Name)
+		}
 		for _, reason := range rules.Reasons {
 			m.refusals.WithLabelValues(rule.Name, string(reason))
 		}
@@ -125,29 +137,32 @@ func (m *Monitor) Loaded(set rules.Set) {
 	hash := config.Hash(set)
 	m.rulesInfo.Reset()
 	m.rulesInfo.WithLabelValues(hash).Set(1)
-	m.reloadOK.Set(1)
+	overlaps := set.Overlaps()
+	m.Report(ReloadFailed, nil)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state.RulesHash, m.state.ReloadError = hash, ""
-}
-
-// ReloadFailed records that the file was not loaded.
-func (m *Monitor) ReloadFailed(err error) {
-	m.reloadOK.Set(0)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.state.ReloadError = err.Error()
+	m.state.RulesHash, m.state.Overlaps = hash, overlaps
 }
 
 // Swept records the end of a pass: its summary, or why it failed.
 func (m *Monitor) Swept(summary *sweep.Summary, err error) {
+	if m.Report(SweepFailing, err); err != nil {
+		m.UpstreamErrors.WithLabelValues("sweep").Inc()
+		return
+	}
+	m.census.outdate()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err != nil {
-		m.UpstreamErrors.WithLabelValues("sweep").Inc()
-		m.state.SweepError = err.Error()
-	} else {
-		m.state.Sweep, m.state.SweepError = summary, ""
+	m.state.Sweep = summary
+}
+
+// Tidied records the end of a round over the archives.
+func (m *Monitor) Tidied(usage sweep.Usage, err error) {
+	m.Report(ArchiveUntidy, err)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil || m.state.Archived == nil {
+		m.state.Archived = usage
 	}
 }
 
@@ -161,34 +176,59 @@ func (m *Monitor) Traffic(rule *rules.Rule) (commands, rewrites prometheus.Count
 
 // Event counts what the audit records, so that the two always agree.
 func (m *Monitor) Event(e *audit.Event) {
+	n := max(1, e.Removed+e.Entries)
 	switch counter := m.byAction[e.Action]; {
-	case e.Action == audit.Refuse && e.Observed:
+	case e.Observed && e.Action == audit.Refuse:
 		m.observed.WithLabelValues(e.Rule, string(e.Reason)).Inc()
-		m.keep(e)
-	case e.Action == audit.Refuse:
-		m.refusals.WithLabelValues(e.Rule, string(e.Reason)).Inc()
-		m.keep(e)
+		fallthrough
+	case e.Action == audit.Rewrite:
+		m.Refusals.add(e)
+		return
 	case e.Observed:
 		return
+	case e.Action == audit.Refuse:
+		m.refusals.WithLabelValues(e.Rule, string(e.Reason)).Inc()
+		m.Refusals.add(e)
+		if m.note(Refusing, e, 1); e.Reason == rules.ReasonFull {
+			m.note(StreamsFull, e, 1)
+		}
+	case e.Allowed:
+		m.dropped.WithLabelValues(e.Rule).Add(float64(n))
+	case e.Action == audit.Loss:
+		counter.WithLabelValues(e.Rule).Add(float64(n))
+		m.note(EntriesLost, e, n)
+	case e.Action == audit.Withhold:
+		counter.WithLabelValues(e.Rule).Inc()
+		m.note(ReclaimSurge, e, 1)
+	case e.Action == audit.Retire || e.Action == audit.Abandon:
+		counter.WithLabelValues(e.Rule).Inc()
+		m.dropped.WithLabelValues(e.Rule).Add(float64(e.Entries))
 	case counter != nil:
-		counter.WithLabelValues(e.Rule).Add(float64(max(1, e.Removed+e.Entries)))
+		counter.WithLabelValues(e.Rule).Add(float64(n))
 	}
-	if e.Removed > 0 {
+	if e.Removed > 0 && !e.Found {
 		m.removed.WithLabelValues(e.Rule, string(e.Action)).Add(float64(e.Removed))
+	}
+	if e.Archived {
+		m.archived.WithLabelValues(e.Rule).Add(float64(e.Removed))
 	}
 }
 
-// keep adds to the recent refusals. A client in a loop takes one row, not all of them.
-func (m *Monitor) keep(e *audit.Event) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	all, latest := m.state.Refusals, Refusal{*e, time.Now(), 1}
-	i := slices.IndexFunc(all, func(r Refusal) bool {
-		return r.DB == e.DB && r.Key == e.Key && r.Command == e.Command && r.Host() == e.Host() && r.Observed == e.Observed
-	})
-	if i >= 0 {
-		latest.Count += all[i].Count
-		all = slices.Delete(all, i, i+1)
+// writeErrorCodes start the errors of a Redis that takes no writes from anyone.
+var writeErrorCodes = []string{"OOM", "READONLY", "MISCONF", "NOREPLICAS"}
+
+// ErrorReply is given each error that Redis has for a client.
+func (m *Monitor) ErrorReply(line []byte) {
+	for _, code := range writeErrorCodes {
+		if resp.HasPrefix(line[1:], code+" ") {
+			m.writeErrors.WithLabelValues(code).Inc()
+			m.note(WritesFailing, &audit.Event{Error: code}, 1)
+		}
 	}
-	m.state.Refusals = slices.Insert(all[:min(len(all), keptRefusals-1)], 0, latest)
+}
+
+// ArchiveUnreadable records that a client's read has failed.
+func (m *Monitor) ArchiveUnreadable(rule *rules.Rule, name rules.Name, err error) {
+	m.unreadable.WithLabelValues(rule.Name).Inc()
+	m.note(ArchiveUnreadable, &audit.Event{Rule: rule.Name, DB: name.DB, Key: name.Key, Error: err.Error()}, 1)
 }

@@ -18,28 +18,95 @@ import (
 // mostFamilies is how many rules are suggested, for the largest families.
 const mostFamilies = 30
 
+// mostParts is as many of a key's as are compared with those of others.
+const mostParts = 8
+
 // A Family is uncovered streams whose keys look alike, with a rule that would cover them.
 type Family struct {
 	Match   string `json:"match"`
 	Streams int    `json:"streams"`
+	Length  int64  `json:"length"`
 	Bytes   int64  `json:"bytes"`
 	Longest int64  `json:"longest"`
 	Rule    string `json:"rule"`
 }
 
-type families map[string]*Family
+// A shape is a key's parts between colons as patterns, with a star for each that varies.
+type shape []string
 
-// stem is what a key has in common with its family: its parts up to the first that has a
-// digit, or else up to the last.
-var stem = regexp.MustCompile(`^(?s)(?:[^:0-9]*:)+|^[^:]*:|^[^0-9]+`)
+var numbered = regexp.MustCompile(`(?s)[0-9].*`)
 
-func patternFor(key string) string {
-	common := stem.FindString(key)
-	if common == "" {
-		common = key
+func shapeOf(key string) (s shape) {
+	for i, part := range strings.Split(key, ":") {
+		switch stem := numbered.ReplaceAllString(part, ""); {
+		case stem == part || i == 0 && stem == "" && part == key:
+			s = append(s, literal(part))
+		case i == 0:
+			s = append(s, literal(stem)+"*")
+		default:
+			s = append(s, "*")
+		}
 	}
+	return s
+}
+
+// vary returns the pattern that has a star for one part.
+func (s shape) vary(i int) string {
+	return strings.Join(slices.Concat(s[:i], shape{"*"}, s[i+1:]), ":")
+}
+
+// familiesOf sorts streams by their shapes. A part varies if it has a digit, or takes several
+// values between the same other parts; a first or last one must take many.
+func familiesOf(streams []*Stream) []*Family {
+	const several, many = 3, 9
+	shapes, longest := map[string]shape{}, 0
+	byStream := make([]string, len(streams))
+	for i, s := range streams {
+		shaped := shapeOf(s.key)
+		byStream[i], longest = strings.Join(shaped, ":"), min(max(longest, len(shaped)), mostParts)
+		shapes[byStream[i]] = shaped
+	}
+	for step := range longest {
+		i, values := (step+1)%longest, map[string]map[string]bool{} // the first part comes last
+		for _, s := range shapes {
+			if i < len(s) && len(s) > 1 {
+				if values[s.vary(i)] == nil {
+					values[s.vary(i)] = map[string]bool{}
+				}
+				values[s.vary(i)][s[i]] = true
+			}
+		}
+		for _, s := range shapes {
+			if i >= len(s) || len(s) == 1 {
+				continue
+			}
+			n, last := len(values[s.vary(i)]), i == len(s)-1
+			if n >= many || i > 0 && !last && n >= several || last && !slices.Contains(s, "*") && len(s) == 2 {
+				s[i] = "*"
+			}
+		}
+	}
+	byMatch := map[string]*Family{}
+	for i, s := range streams {
+		match := strings.Join(shapes[byStream[i]], ":")
+		if byMatch[match] == nil {
+			byMatch[match] = &Family{Match: match}
+		}
+		f := byMatch[match]
+		f.Streams, f.Length, f.Bytes, f.Longest = f.Streams+1, f.Length+s.Length, f.Bytes+s.Bytes, max(f.Longest, s.Length)
+	}
+	delete(byMatch, "") // only "*" would match the empty key
+	return slices.SortedFunc(maps.Values(byMatch), largerFamily)
+}
+
+func largerFamily(a, b *Family) int {
+	return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Match, b.Match))
+}
+
+// literal returns the pattern that matches text.
+func literal(text string) string {
 	var pattern strings.Builder
-	for rest := common; rest != ""; {
+	for rest := text; rest != ""; {
 		r, size := utf8.DecodeRuneInString(rest)
 		switch {
 		case r == utf8.RuneError || !unicode.IsPrint(r): // a config cannot hold it, or nobody could read it
@@ -51,27 +118,11 @@ func patternFor(key string) string {
 		}
 		rest = rest[size:]
 	}
-	if common != key {
-		pattern.WriteByte('*')
-	}
 	return pattern.String()
 }
 
-func (fs families) add(key string, s *Stream) {
-	if key == "" {
-		return // only "*" would match it
-	}
-	match := patternFor(key)
-	if fs[match] == nil {
-		fs[match] = &Family{Match: match}
-	}
-	f := fs[match]
-	f.Streams, f.Bytes, f.Longest = f.Streams+1, f.Bytes+s.Bytes, max(f.Longest, s.Length)
-}
-
 // suggest returns rules that remove nothing as they stand, in an order where none shadows another.
-func (fs families) suggest() []*Family {
-	largest := slices.SortedFunc(maps.Values(fs), func(a, b *Family) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Match, b.Match)) })
+func suggest(largest []*Family) []*Family {
 	all, set := []*Family{}, rules.Set{}
 	for _, f := range largest[:min(len(largest), mostFamilies)] {
 		pattern, at := rules.NewGlob(f.Match), len(set)

@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,7 +28,7 @@ const buryRetry = 5 * time.Second
 
 // bury turns a page's exhausted entries into dead letters, and returns the stuck entries
 // that are left. Those that a limit has kept pending are among them, to be retried.
-func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
+func (g *Group) bury(ctx context.Context, p page) []stuckEntry {
 	if len(p.exhausted) == 0 || time.Now().Before(g.buryAfter) {
 		return p.stuck
 	}
@@ -44,7 +43,7 @@ func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
 	if err == nil {
 		moved, stop := result[:len(result)-1], result[len(result)-1]
 		g.record(audit.DeadLetter, int64(len(moved)), audit.Event{})
-		p.stuck = slices.DeleteFunc(p.stuck, func(id string) bool { return slices.Contains(moved, id) })
+		p.stuck = slices.DeleteFunc(p.stuck, func(e stuckEntry) bool { return slices.Contains(moved, e.id) })
 		switch stop {
 		case "full":
 			why = fmt.Sprintf("the dead-letter stream %s is full, at max_dead_letters; replay or trim it", rules.Quote(dead))
@@ -59,18 +58,5 @@ func (g *Group) bury(ctx context.Context, p page) (stuck []string) {
 	return p.stuck
 }
 
-// DeadKey returns the key of a stream's dead letters. It is in the same Cluster slot, and
-// no two streams share one. Users store data under it: it must never change.
-func DeadKey(key string) string {
-	switch {
-	case upstream.HashTag(key) != "":
-		return rules.DeadPrefix + ":" + key
-	case key != "" && !strings.Contains(key, "}"):
-		return rules.DeadPrefix + "{" + key + "}"
-	}
-	tag := 0
-	for want := upstream.Slot(key); upstream.Slot(strconv.Itoa(tag)) != want; {
-		tag++
-	}
-	return fmt.Sprintf("%s{%d}:%s", rules.DeadPrefix, tag, key)
-}
+// DeadKey returns the key of a stream's dead letters.
+func DeadKey(key string) string { return upstream.Beside(rules.DeadPrefix, key) }

@@ -14,20 +14,35 @@ import (
 )
 
 // Claim gives up to most stuck entries (0: a page) to a consumer, and returns each as Redis
-// encodes it in a read's reply. The client must have shown that it may read the group.
+// encodes it in a read's reply. One that must be alone is given only if the reply has no other so
+// far, and must then get no more. The client must have shown that it may read the group.
 // XCLAIM checks the idle time itself, so no two proxies hand out one entry.
-func (g *Group) Claim(ctx context.Context, consumer []byte, most int64, by audit.Event) (entries [][]byte) {
-	g.walking.Lock()
-	ids := g.stuck
-	if most > 0 {
-		ids = ids[:min(most, int64(len(ids)))]
-	}
-	g.stuck = g.stuck[len(ids):]
-	g.walking.Unlock()
+func (g *Group) Claim(ctx context.Context, consumer []byte, most int64, first bool, by audit.Event) (entries [][]byte, alone bool) {
+	ids, alone := g.take(most, first)
 	if len(ids) == 0 {
-		return nil
+		return nil, false
 	}
+	return g.claim(ctx, consumer, ids, by), alone
+}
 
+func (g *Group) take(most int64, first bool) (ids []string, alone bool) {
+	g.walking.Lock()
+	defer g.walking.Unlock()
+	n := slices.IndexFunc(g.stuck, func(e stuckEntry) bool { return e.alone })
+	switch {
+	case n < 0:
+		n = len(g.stuck)
+	case n == 0 && first:
+		n, alone = 1, true
+	}
+	if most > 0 {
+		n = int(min(most, int64(n)))
+	}
+	ids, g.stuck = idsOf(g.stuck[:n]), g.stuck[n:]
+	return ids, alone
+}
+
+func (g *Group) claim(ctx context.Context, consumer []byte, ids []string, by audit.Event) (entries [][]byte) {
 	args := append(make([]any, 0, 5+len(ids)), "XCLAIM", g.key, g.group, consumer, g.rule.Reclaim.MinIdle.Milliseconds())
 	for _, id := range ids {
 		args = append(args, id)
@@ -73,14 +88,14 @@ func (g *Group) pendingIn(groups *redis.XInfoGroupsCmd) int64 {
 func (g *Group) clearAround(ctx context.Context, ids []string) {
 	g.walking.Lock()
 	defer g.walking.Unlock()
-	g.clearVanished(ctx, slices.Concat(ids, g.stuck))
+	g.clearVanished(ctx, slices.Concat(ids, idsOf(g.stuck)))
 	g.rewind()
 }
 
 // rewind forgets the stuck entries that were found, so that the next look finds them again.
 func (g *Group) rewind() {
 	if len(g.stuck) > 0 {
-		g.cursor, _ = rules.ParseID([]byte(g.stuck[0]))
+		g.cursor, _ = rules.ParseID([]byte(g.stuck[0].id))
 		g.stuck, g.due = nil, time.Time{}
 	}
 }

@@ -63,11 +63,11 @@ type Group struct {
 	// readers is when each consumer last read, by a hash of its name. Before 7.2, Redis takes
 	// one that finds nothing for idle.
 	readers map[uint64]time.Time
-	cursor  rules.ID  // where the readers' walk goes on
-	stuck   []string  // IDs found by it, and not yet claimed
-	found   time.Time // when they were
-	due     time.Time // of the next look
-	soonest time.Time // when an entry that this walk has passed will be stuck
+	cursor  rules.ID     // where the readers' walk goes on
+	stuck   []stuckEntry // found by it, and not yet claimed
+	found   time.Time    // when they were
+	due     time.Time    // of the next look
+	soonest time.Time    // when an entry that this walk has passed will be stuck
 
 	tidied    rules.ID  // where the sweeper's walk goes on
 	buryAfter time.Time // no dead letter can be made before this
@@ -174,9 +174,22 @@ func (g *Group) look(ctx context.Context, now time.Time) {
 	}
 }
 
+type stuckEntry struct {
+	id    string
+	alone bool // see rules.Reclaim.Alone
+}
+
+func idsOf(entries []stuckEntry) []string {
+	ids := make([]string, len(entries))
+	for i, e := range entries {
+		ids[i] = e.id
+	}
+	return ids
+}
+
 // A page is part of a pending list, sorted by what is to become of it.
 type page struct {
-	stuck     []string
+	stuck     []stuckEntry
 	exhausted []string      // of those
 	wait      time.Duration // until one of the others is stuck
 }
@@ -195,7 +208,10 @@ func (g *Group) page(ctx context.Context, cursor *rules.ID) (p page, err error) 
 	for _, entry := range pending {
 		if wait := policy.Wait(entry.Idle); wait > 0 {
 			p.wait = min(p.wait, wait)
-		} else if p.stuck = append(p.stuck, entry.ID); policy.Exhausted(entry.RetryCount) {
+			continue
+		}
+		p.stuck = append(p.stuck, stuckEntry{entry.ID, policy.Alone(entry.RetryCount)})
+		if policy.Exhausted(entry.RetryCount) {
 			p.exhausted = append(p.exhausted, entry.ID)
 		}
 	}

@@ -75,7 +75,7 @@ func (g *Group) tidyPage(ctx context.Context) (more bool, err error) {
 		g.record(audit.Reclaim, int64(len(p.stuck)-len(p.exhausted)), audit.Event{})
 		g.record(audit.DeadLetter, int64(len(p.exhausted)), audit.Event{})
 	} else {
-		g.clearVanished(ctx, g.bury(ctx, p))
+		g.clearVanished(ctx, idsOf(g.bury(ctx, p)))
 	}
 	return g.tidied != rules.ID{}, err
 }

@@ -73,47 +73,6 @@ func (r *Record) judge(ctx context.Context) error {
 	})
 }
 
-var errMoving = errors.New("keys are moving between the Cluster's nodes")
-
-// Weigh makes one pass over Redis, and returns what each of the config's rules would do to the
-// streams whose limits it tightens.
-func (r *Record) Weigh(ctx context.Context) ([]rules.Judgement, error) {
-	in := r.Rules()
-	judgements, index := make([]rules.Judgement, len(in.Set)), map[*rules.Rule]int{}
-	for i, rule := range in.Set {
-		index[rule] = i
-	}
-	// Without a record, every start would take a group that lags for a reason to hold.
-	atOnce := r.Trouble() != nil
-	placement, steady := r.redis.Placement(ctx)
-	dbs, err := r.redis.Databases(ctx, in.Set, nil)
-	unlisted := inspect.EachStream(ctx, dbs, nil, func(db int, keys []string) bool {
-		var streams []*rules.Stream
-		var pasts []rules.Past
-		for _, key := range keys {
-			rule, past := in.Matcher.For(db, []byte(key)), in.Record.For(db, []byte(key))
-			if rule != nil && !rule.Observe && (rule.TighterThan(past.Rule) || !past.Bounded) {
-				streams, pasts = append(streams, &rules.Stream{Name: rules.Name{DB: db, Key: key}, Rule: rule}), append(pasts, past)
-			}
-		}
-		impacts := make([]rules.Impact, len(streams))
-		r.redis.Resolve(ctx, streams, func(i int) { impacts[i] = streams[i].Impact(atOnce && pasts[i].Rule == nil) })
-		for i, s := range streams {
-			if err == nil {
-				err = s.Err
-				judgements[index[s.Rule]].Add(s, pasts[i], impacts[i])
-			}
-		}
-		return err == nil
-	})
-	if err == nil && unlisted == nil && r.redis.Mode == inspect.Full {
-		if after, still := r.redis.Placement(ctx); !steady || !still || after != placement {
-			err = errMoving
-		}
-	}
-	return judgements, errors.Join(err, unlisted)
-}
-
 // Confirm gives each rule of the config the hold that remains returns for it. They must have been judged.
 func (r *Record) Confirm(ctx context.Context, remains func(*rules.Rule) rules.Hold) error {
 	set := r.Rules().Set

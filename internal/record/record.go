@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"streamguard/internal/audit"
+	"streamguard/internal/config"
 	"streamguard/internal/inspect"
 	"streamguard/internal/upstream"
 	"streamguard/rules"
@@ -26,6 +27,8 @@ type Record struct {
 	replaced atomic.Pointer[chan struct{}] // closed when other rules come into force
 	trouble  atomic.Pointer[error]
 
+	total atomic.Pointer[rules.TotalBacklog]
+
 	mu       sync.Mutex // held across exchanges with Redis, though not across a pass
 	own      rules.Set
 	policy   policy
@@ -35,10 +38,10 @@ type Record struct {
 	tooOld   bool      // see inspect.ErrTooOld
 }
 
-// New returns a record that knows nothing yet, so that set's limits remove nothing.
-func New(redis *inspect.Redis, log *audit.Log, set rules.Set) *Record {
+// New returns a record that knows nothing yet, so that c's limits remove nothing.
+func New(redis *inspect.Redis, log *audit.Log, c *config.Config) *Record {
 	r := &Record{redis: redis, audit: log}
-	r.Load(set)
+	r.Load(c)
 	return r
 }
 
@@ -71,10 +74,11 @@ func (r *Record) Trouble() error {
 }
 
 // Load replaces the config's rules. Until they have been judged, they remove no more than was confirmed.
-func (r *Record) Load(set rules.Set) {
+func (r *Record) Load(c *config.Config) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.own, r.policy = set, policyOf(set)
+	r.own, r.policy = c.Rules, policyOf(c.Rules)
+	r.total.Store(&c.TotalBacklog)
 	r.publish()
 }
 

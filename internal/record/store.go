@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	_ "embed"
@@ -42,6 +43,13 @@ type entry struct {
 	BacklogEntries int64       `json:"max_backlog_entries,omitempty"`
 	BacklogBytes   int64       `json:"max_backlog_bytes,omitempty"`
 	DropWhenFull   bool        `json:"drop_when_full,omitempty"`
+	MaxTotalBytes  int64       `json:"max_total_bytes,omitempty"`
+	DeleteAcked    bool        `json:"delete_acked,omitempty"`
+	HardMaxAge     int64       `json:"hard_max_age_ms,omitempty"`
+	MaxIdle        int64       `json:"max_idle_ms,omitempty"`
+	GroupTTL       int64       `json:"group_ttl_ms,omitempty"`
+	ArchiveTo      string      `json:"archive_to,omitempty"`
+	ArchiveKeep    int64       `json:"archive_keep_ms,omitempty"` // 0: forever
 	Hold           rules.Hold  `json:"held,omitzero"`
 }
 
@@ -54,21 +62,31 @@ func policyOf(set rules.Set) (p policy) {
 		e := entry{Match: r.Match, Exclude: r.Exclude, DB: r.DB, Observe: true}
 		if !r.Observe {
 			e = entry{r.Match, r.Exclude, r.DB, false, r.MaxLen, r.MaxAge.Milliseconds(), r.MaxBytes, r.MinLen, r.MinAge.Milliseconds(),
-				r.DropUnacked, r.IgnoreGroups, r.MaxBacklog.Entries, r.MaxBacklog.Bytes, r.DropWhenFull, rules.Hold{}}
+				r.DropUnacked, r.IgnoreGroups, r.MaxBacklog.Entries, r.MaxBacklog.Bytes, r.DropWhenFull,
+				r.MaxTotalBytes, r.DeleteAcked, r.HardMaxAge.Milliseconds(), r.MaxIdle.Milliseconds(), r.GroupTTL.Milliseconds(), "", 0, rules.Hold{}}
+		}
+		if r.Archives() {
+			e.ArchiveTo, e.ArchiveKeep = r.Archive.To, (r.Archive.Keep % rules.Forever).Milliseconds()
 		}
 		p = append(p, e)
 	}
 	return p
 }
 
+func ms(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
+
 func (p policy) matcher() *rules.Matcher {
 	set := make(rules.Set, len(p))
 	for i, e := range p {
 		set[i] = &rules.Rule{
 			Match: e.Match, Exclude: e.Exclude, DB: e.DB, Observe: e.Observe, Hold: e.Hold,
-			MaxLen: e.MaxLen, MaxAge: time.Duration(e.MaxAge) * time.Millisecond, MaxBytes: e.MaxBytes,
-			MinLen: e.MinLen, MinAge: time.Duration(e.MinAge) * time.Millisecond, DropUnacked: e.DropUnacked, IgnoreGroups: e.IgnoreGroups,
+			MaxLen: e.MaxLen, MaxAge: ms(e.MaxAge), MaxBytes: e.MaxBytes,
+			MinLen: e.MinLen, MinAge: ms(e.MinAge), DropUnacked: e.DropUnacked, IgnoreGroups: e.IgnoreGroups,
 			MaxBacklog: rules.Amount{Entries: e.BacklogEntries, Bytes: e.BacklogBytes}, DropWhenFull: e.DropWhenFull,
+			MaxTotalBytes: e.MaxTotalBytes, DeleteAcked: e.DeleteAcked, HardMaxAge: ms(e.HardMaxAge), MaxIdle: ms(e.MaxIdle), GroupTTL: ms(e.GroupTTL),
+		}
+		if e.ArchiveTo != "" {
+			set[i].Archive = &rules.Archive{To: e.ArchiveTo, Keep: cmp.Or(ms(e.ArchiveKeep), rules.Forever)}
 		}
 	}
 	return set.Matcher()

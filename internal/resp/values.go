@@ -26,6 +26,15 @@ func Elements(reply []byte) (elements [][]byte) {
 	return elements
 }
 
+// Header returns the number in a reply's first line, or 0, and what follows that line.
+func Header(reply []byte) (n int64, rest []byte) {
+	line, rest, _ := bytes.Cut(reply, []byte("\r\n"))
+	if len(line) > 1 {
+		n, _ = ParseInt(line[1:])
+	}
+	return n, rest
+}
+
 // Refill returns an array or map like reply, with other elements. Any other reply stays as it is.
 func Refill(reply []byte, elements [][]byte) []byte {
 	n := len(elements)

@@ -24,6 +24,7 @@ const (
 	burst = 100 * time.Millisecond
 	// retryAfter is the longest wait after a failure.
 	retryAfter = time.Second
+	leastRest  = 200 * time.Millisecond
 )
 
 // A background sweeps under one set of rules. A scan only finds streams, and may take long. Those
@@ -34,10 +35,11 @@ type background struct {
 	interval time.Duration
 	ended    func(*Summary, error)
 
-	known     map[int]map[string]struct{} // by database
-	unscanned error                       // of the last scan
-	due       time.Time                   // the next pass
-	budget    *rate.Limiter               // in nanoseconds of looking; nil until the first pass is over
+	known      map[int]map[string]struct{} // by database
+	ungoverned Ungoverned
+	unscanned  error         // of the last scan
+	due        time.Time     // the next pass
+	budget     *rate.Limiter // in nanoseconds of looking; nil until the first pass is over
 }
 
 // Run makes a pass at once, then one each interval and whenever the rules change, until ctx
@@ -56,13 +58,24 @@ func (s *Sweeper) Run(ctx context.Context, interval time.Duration, ended func(*S
 	for ctx.Err() == nil {
 		turn, cancel := s.Record.While(ctx)
 		b := &background{Sweeper: s, rules: s.Record.Rules(), interval: interval, ended: logged, known: map[int]map[string]struct{}{}}
+		s.Trimmer.Ledger.Unscanned()
 		for turn.Err() == nil {
 			start := time.Now()
 			b.scan(turn)
 			b.pass(turn, start, true)
-			clock.Sleep(turn, time.Until(b.due))
+			b.rest(turn)
 		}
 		cancel()
+	}
+}
+
+// rest waits until a pass is due, or writes that this proxy has not seen may have moved a total.
+func (b *background) rest(ctx context.Context) {
+	clock.Sleep(ctx, min(leastRest, time.Until(b.due)))
+	select {
+	case <-ctx.Done():
+	case <-b.Trimmer.Ledger.Moved:
+	case <-time.After(time.Until(b.due)):
 	}
 }
 
@@ -80,6 +93,7 @@ func (b *background) scan(ctx context.Context) {
 		}
 	}
 	dbs, _ := b.databases(ctx) // the pass asks again, and reports any failure
+	var ungoverned Ungoverned
 	b.unscanned = inspect.EachStream(ctx, dbs, pace, func(db int, keys []string) bool {
 		if b.known[db] == nil {
 			b.known[db] = map[string]struct{}{}
@@ -87,26 +101,34 @@ func (b *background) scan(ctx context.Context) {
 		for _, key := range keys {
 			if b.rules.For(db, []byte(key)) != nil {
 				b.known[db][key] = struct{}{}
+			} else if !rules.IsDeadLetters(key) {
+				ungoverned.add(rules.Name{DB: db, Key: key})
 			}
 		}
+		b.Reclaimer.Expire(ctx, db, keys, b.rules, pace)
 		return true
 	})
+	b.ungoverned = ungoverned
 }
 
 // pass sweeps the known streams, and says when that is due again. scanned says that they are all.
 func (b *background) pass(ctx context.Context, start time.Time, scanned bool) {
-	summary, began := &Summary{ByRule: map[string]*Totals{}}, time.Now()
+	began := time.Now()
+	b.Trimmer.ReadMemory(ctx)
 	dbs, err := b.databases(ctx)
-	err = errors.Join(err, b.sweepKnown(ctx, dbs, summary), b.unscanned)
-	b.detail(ctx, summary)
+	err = errors.Join(err, b.sweepKnown(ctx, dbs), b.unscanned)
 	if ctx.Err() != nil {
 		return
 	}
 	if scanned && err == nil {
 		b.Trimmer.Table.SetSwept(b.rules)
+		b.Trimmer.Ledger.Scanned(start)
 	}
-	summary.Ended, summary.Took = time.Now(), time.Since(start)
-	b.ended(summary, err)
+	worst := b.worst(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	b.ended(&Summary{time.Now(), time.Since(start), worst, b.ungoverned}, err)
 
 	b.due = began.Add(b.interval)
 	if b.budget != nil { // a long pass must leave time for the scan
@@ -120,7 +142,7 @@ func (b *background) pass(ctx context.Context, start time.Time, scanned bool) {
 }
 
 // sweepKnown passes over the streams in dbs. A node that stops answering is left, and does not stop the others.
-func (b *background) sweepKnown(ctx context.Context, dbs []inspect.Database, summary *Summary) (err error) {
+func (b *background) sweepKnown(ctx context.Context, dbs []inspect.Database) (err error) {
 	batches := map[*redis.Client][]string{}
 	for _, d := range dbs {
 		batches[d.Node.DB(d.DB)] = nil
@@ -128,7 +150,7 @@ func (b *background) sweepKnown(ctx context.Context, dbs []inspect.Database, sum
 	flush := func(client *redis.Client) {
 		keys := batches[client]
 		batches[client] = nil
-		if len(keys) == 0 || b.sweepBatch(ctx, client.Options().DB, keys, summary) {
+		if len(keys) == 0 || b.sweepBatch(ctx, client.Options().DB, keys) {
 			return
 		}
 		if silent := client.Ping(ctx).Err(); silent != nil {
@@ -161,7 +183,7 @@ func (b *background) sweepKnown(ctx context.Context, dbs []inspect.Database, sum
 const workPaysFor = 16
 
 // sweepBatch forgets the keys that hold no stream, and reports whether all went well.
-func (b *background) sweepBatch(ctx context.Context, db int, keys []string, summary *Summary) (well bool) {
+func (b *background) sweepBatch(ctx context.Context, db int, keys []string) (well bool) {
 	var looking time.Duration
 	reports := b.sweep(ctx, db, keys, b.Record.For, func(step time.Duration) {
 		if looking += step; looking > burst { // long pending lists
@@ -178,8 +200,7 @@ func (b *background) sweepBatch(ctx context.Context, db int, keys []string, summ
 		}
 	}
 	for _, r := range reports {
-		summary.add(r)
-		if r.Removed > 0 {
+		if r.Removed > 0 || r.Retired {
 			idle = max(0, idle-workPaysFor)
 		}
 	}

@@ -1,26 +1,12 @@
 -- The guarded trim: makes the cuts of one rules.GuardedTrim, and reads the floor in the same step.
 -- It never sends an exact MINID, which before 6.2.7 can remove entries past the threshold.
-local FIRST_DATED, NODE, NODE_BYTES, GHOST_RUNS = '1000000000000-0', 100, 4096, 100
+local FIRST_DATED, NODE, NODE_BYTES = '1000000000000-0', 100, 4096
 
 local key = KEYS[1]
 local allowed, whole, protects, delref, ignored = tonumber(take()), take() == '1', take() == '1', take() == '1', takeSet()
 local length = redis.call('TYPE', key).ok == 'stream' and redis.call('XLEN', key) or 0
 
-local function earlier(a, b) return (not a or b and older(b, a)) and b or a end
-
--- An ID too large to add to stands for its successor, which keeps one entry more.
-local function successor(id)
-  local ms, seq = string.match(id, '^(%d+)-(%d+)$')
-  return #seq > 14 and id or ms .. '-' .. decimal(seq + 1)
-end
-
-local function floor()
-  local lowest
-  for _, group in ipairs(groups(key, ignored)) do
-    lowest = earlier(earlier(lowest, successor(group['last-delivered-id'])), oldestPending(key, group, GHOST_RUNS))
-  end
-  return lowest
-end
+local head, headRead = nil, false
 
 -- oldestTaking returns how many of the oldest entries take so many bytes. It weighs them one by
 -- one, unless the first are of the mean size.
@@ -43,13 +29,17 @@ end
 -- cut makes the next cut. It returns the number removed, and whether a further call would remove more.
 local function cut()
   local before, aged = take(), take()
-  local keep, most, over, loss = tonumber(take()), tonumber(take()), tonumber(take()), take() == '1'
+  local keep, most, over, acked, loss = tonumber(take()), tonumber(take()), tonumber(take()), take() == '1', take() == '1'
   local bytes, overhead, entrySize = tonumber(take()), tonumber(take()), tonumber(take())
   local excess = length - keep
   if excess <= 0 or before == '0-0' then return 0, false end
   if aged ~= '0-0' and firstEntry(key, '-', '(' .. FIRST_DATED) and not firstEntry(key, FIRST_DATED, '(' .. aged) then return 0, false end
   before = before ~= '' and before or nil
-  if protects and not loss then before = earlier(before, floor()) end
+  if acked or protects and not loss then
+    local lowest = floor(key, ignored)
+    if acked and not lowest then return 0, false end
+    before = earlier(before, lowest)
+  end
   if before == '0-0' or before == '0-1' then return 0, false end
 
   local again = false
@@ -65,6 +55,7 @@ local function cut()
   local budget = math.min(excess, most, allowed)
   if budget <= 0 then return 0, most > 0 end -- LIMIT 0 would mean no limit
 
+  if not headRead then head, headRead = firstEntry(key, '-', '+'), true end
   local removed = 0
   if delref then -- it works entry by entry anyway
     over = 0
@@ -86,13 +77,17 @@ local function cut()
   return removed + redis.call(unpack(trim)), exact < left
 end
 
--- cuts returns the total, the length left, 1 if a further call would remove more, and each cut's count.
+-- cuts returns the total, the length left, 1 if a further call would remove more, and for each cut its
+-- count, the oldest ID that it removed, and the oldest that it left.
 local function cuts()
   local result = {0, 0, 0}
   while taken < #ARGV do
     local removed, more = cut()
     length, allowed = length - removed, allowed - removed
     result[1], result[#result + 1] = result[1] + removed, removed
+    result[#result + 1] = removed > 0 and head or ''
+    if removed > 0 then head = firstEntry(key, '-', '+') or successor(named(redis.call('XINFO', 'STREAM', key))['last-generated-id']) end
+    result[#result + 1] = removed > 0 and head or ''
     if more then result[3] = 1 end
   end
   result[2] = length

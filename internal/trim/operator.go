@@ -2,9 +2,6 @@ package trim
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -24,14 +21,15 @@ type Target struct {
 	client *redis.Client
 }
 
-// Target looks up a stream, with all its groups. rule may be nil.
+// Target looks up a stream, with all its groups. rule may be nil, and the stream need not exist.
 func (t *Trimmer) Target(ctx context.Context, name rules.Name, rule *rules.Rule) (*Target, error) {
 	s := &rules.Stream{Name: name, Rule: rule}
 	t.Redis.Survey(ctx, s)
-	if s.Err == nil && !s.Exists {
-		return nil, fmt.Errorf("there is no stream %s in database %d; choose another with --db", rules.Quote(name.Key), name.DB)
-	}
-	return &Target{s, t.Redis, t.Redis.For(name.DB, name.Key)}, s.Err
+	return t.target(s), s.Err
+}
+
+func (t *Trimmer) target(s *rules.Stream) *Target {
+	return &Target{s, t.Redis, t.Redis.For(s.DB, s.Key)}
 }
 
 func (t *Target) count(ctx context.Context, count func() int64) (n int64) {
@@ -90,62 +88,4 @@ func (t *Target) Skip(ctx context.Context, g *rules.Group, before rules.ID, appl
 		return 0, err
 	}
 	return unread, skipScript.Run(ctx, t.client, []string{t.Key}, g.Name, last[0].ID).Err()
-}
-
-// Bound returns before, or the ID after the stream's last if that is older, so that what
-// is added from now on is left alone.
-func (t *Target) Bound(ctx context.Context, before rules.ID) (rules.ID, error) {
-	info, err := t.client.XInfoStream(ctx, t.Key).Result()
-	if err != nil {
-		return before, err
-	}
-	if last, _ := rules.ParseID([]byte(info.LastGeneratedID)); last.Before(before) {
-		before = last.Next()
-	}
-	return before, nil
-}
-
-// Purge counts the entries older than before, and with apply removes them, at most most a call.
-func (t *Target) Purge(ctx context.Context, before rules.ID, most int64, apply bool) (n int64, err error) {
-	if !apply {
-		return t.older(ctx, before), t.Err
-	}
-	trim := rules.GuardedTrim{Name: t.Name, Most: most, Cuts: []rules.Cut{{Before: before, Most: most}}}
-	for more := true; more && err == nil; {
-		r := step(t.redis, []rules.GuardedTrim{trim}, []int64{0})[0]
-		n, more, err = n+r.removed, r.more, errors.Join(r.err, ctx.Err())
-	}
-	return n, err
-}
-
-// PurgeIDs counts those of ids that are entries and that are pending, and with apply
-// removes them from the stream and from every group.
-func (t *Target) PurgeIDs(ctx context.Context, ids []rules.ID, apply bool) (entries, pending int64, err error) {
-	for ids := range slices.Chunk(ids, inspect.Batch) {
-		pipe := t.client.Pipeline() // not MULTI, which Redis refuses when it is out of memory
-		var found []*redis.XMessageSliceCmd
-		var held []*redis.XPendingExtCmd
-		for _, id := range ids {
-			only := id.String()
-			found = append(found, pipe.XRange(ctx, t.Key, only, only))
-			if apply {
-				pipe.XDel(ctx, t.Key, only)
-			}
-			for _, g := range t.Groups {
-				held = append(held, pipe.XPendingExt(ctx, &redis.XPendingExtArgs{Stream: t.Key, Group: g.Name, Start: only, End: only, Count: 1}))
-				if apply {
-					pipe.XAck(ctx, t.Key, g.Name, only)
-				}
-			}
-		}
-		_, failure := pipe.Exec(ctx)
-		err = errors.Join(err, failure)
-		for _, reply := range found {
-			entries += int64(len(reply.Val()))
-		}
-		for _, reply := range held {
-			pending += int64(len(reply.Val()))
-		}
-	}
-	return entries, pending, err
 }

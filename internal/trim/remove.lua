@@ -1,8 +1,8 @@
 -- Runs a client's command if it takes nothing protected, as each rules.Check says.
--- Returns the command's reply and the length of each stream that it took; or nothing, if a check fails.
+-- Returns the command's reply, the length of each stream that it took, and their oldest and newest IDs; or nothing, if a check fails.
 local PAGE, WORDS = 1000, 4000
 local home = take()
-local selected = home
+local selected, ends = home, {}
 
 local function select(db)
   if db ~= selected then redis.call('SELECT', db) end
@@ -36,8 +36,9 @@ local function check()
     local newest = redis.call('XREVRANGE', key, '+', '-', 'COUNT', '1')[1]
     if not newest then return 0 end
     for _, g in ipairs(keepers) do
-      if older(g['last-delivered-id'], newest[1]) or oldestPending(key, g, g.pending + 1) then return nil end
+      if needsAny(key, g, newest[1]) then return nil end
     end
+    ends[#ends + 1], ends[#ends + 2] = firstEntry(key, '-', '+'), newest[1]
     return minLen == 0 and not promises(key, newest[1], promised, 0) and redis.call('XLEN', key) or nil
   end
 
@@ -61,6 +62,7 @@ for i = 1, tonumber(take()) do
   if not result[i + 1] then return {} end
 end
 select(home)
+result[#result + 1] = ends
 
 -- Lua cannot pass many thousands of arguments. A command that counts what it removes goes in parts.
 local head = tonumber(take())

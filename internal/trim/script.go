@@ -1,6 +1,7 @@
 package trim
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"streamguard/internal/audit"
 	"streamguard/internal/inspect"
 	"streamguard/internal/resp"
 	"streamguard/rules"
@@ -24,10 +26,22 @@ var (
 	removeSource string
 	//go:embed skip.lua
 	skipSource string
+	//go:embed around.lua
+	aroundSource string
+	//go:embed note.lua
+	noteSource string
+	//go:embed finish.lua
+	finishSource string
+	//go:embed archived.lua
+	archivedSource string
 
-	cutScript    = newScript(cutSource + "return cuts()")
-	removeScript = newScript(removeSource)
-	skipScript   = redis.NewScript(streamSource + skipSource)
+	cutScript      = newScript(cutSource + "return cuts()")
+	removeScript   = newScript(removeSource)
+	aroundScript   = newScript(aroundSource)
+	noteScript     = newScript(noteSource)
+	finishScript   = newScript(finishSource)
+	archivedScript = newScript(archivedSource)
+	skipScript     = redis.NewScript(streamSource + skipSource)
 )
 
 type script struct{ source, hash string }
@@ -91,7 +105,7 @@ func (s script) run(client *redis.Client, calls []redis.Cmder) {
 func cutWords(t *rules.GuardedTrim, whole bool) words {
 	w := words{"1", t.Key}.number(t.Most).flag(whole, t.Protects, t.DelRef).set(t.Ignored)
 	for _, c := range t.Cuts {
-		w = append(w.bound(c.Before), c.Aged.String()).number(c.Keep, c.Most, c.Over).flag(c.Loss).number(c.Bytes, c.Overhead, c.EntrySize)
+		w = append(w.bound(c.Before), c.Aged.String()).number(c.Keep, c.Most, c.Over).flag(c.Acked, c.Loss).number(c.Bytes, c.Overhead, c.EntrySize)
 	}
 	return w
 }
@@ -100,7 +114,7 @@ func cutWords(t *rules.GuardedTrim, whole bool) words {
 type result struct {
 	removed, left int64
 	more          bool // a further call would remove more
-	byCut         []int64
+	byCut         []Removal
 	err           error
 }
 
@@ -110,7 +124,48 @@ func resultOf(call redis.Cmder) result {
 		return result{err: err}
 	}
 	n := resp.Integers(reply)
-	return result{removed: n[0], left: n[1], more: n[0] > 0 && n[2] == 1, byCut: n[3:]}
+	r, ids := result{removed: n[0], left: n[1], more: n[0] > 0 && n[2] == 1}, idsIn(reply)
+	for i, removed := range n[3:] {
+		r.byCut = append(r.byCut, Removal{removed, ids[2*i], ids[2*i+1]})
+	}
+	return r
+}
+
+// idsIn returns the strings of an array as IDs. An empty one is the zero ID.
+func idsIn(reply []byte) (ids []rules.ID) {
+	for _, element := range resp.Elements(reply) {
+		if element[0] == '$' {
+			id, _ := rules.ParseID([]byte(resp.Text(element)))
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// A Removal is entries that have gone: so many, from an ID on, and all older than another.
+type Removal struct {
+	Removed      int64
+	From, Before rules.ID
+}
+
+// Add takes in a later removal from the same stream.
+func (r *Removal) Add(later Removal) {
+	if later.Removed > 0 {
+		r.Removed, r.From, r.Before = r.Removed+later.Removed, cmp.Or(r.From, later.From), later.Before
+	}
+}
+
+// Into puts the removal in an event.
+func (r Removal) Into(e audit.Event) audit.Event {
+	e.Removed, e.From, e.Before = r.Removed, r.From, r.Before
+	return e
+}
+
+func (r *result) total() (all Removal) {
+	for _, one := range r.byCut {
+		all.Add(one)
+	}
+	return all
 }
 
 // Redis runs a pipeline in one go, so these bound how long other clients wait behind one.
@@ -147,10 +202,13 @@ func (t *Trimmer) runForClient(s script, shared *inspect.Pipelines, client *redi
 	return call
 }
 
-// ClientTrim makes a trim in place of a client's XTRIM, and returns how many entries went.
-func (t *Trimmer) ClientTrim(trim *rules.GuardedTrim) (int64, error) {
+// ClientTrim makes a trim in place of a client's XTRIM, and returns what went.
+func (t *Trimmer) ClientTrim(trim *rules.GuardedTrim, rule *rules.Rule) (Removal, error) {
+	if rule.Archive != nil {
+		return t.archiveForClient(trim, rule)
+	}
 	r := resultOf(t.runForClient(cutScript, &t.clientTrims, t.Redis.For(trim.DB, trim.Key), cutWords(trim, true)))
-	return r.removed, r.err
+	return r.total(), r.err
 }
 
 // Queued returns the command that makes a trim inside a client's transaction, and replies as
@@ -173,8 +231,8 @@ var (
 const mostWords = 4000
 
 // Remove runs a client's command in one step with its checks. Redis must have shown that the
-// client may run it. It returns the reply in RESP2, and each checked stream's length before.
-func (t *Trimmer) Remove(client *redis.Client, checks []rules.Check, args [][]byte) (reply []byte, lengths []int64, err error) {
+// client may run it. It returns the reply in RESP2, and what guard.Case.Measured takes.
+func (t *Trimmer) Remove(client *redis.Client, checks []rules.Check, args [][]byte) (reply []byte, lengths []int64, ends []rules.ID, err error) {
 	w := words{"1", checks[0].Key}
 	if checks[0].Harm&rules.TakesDB != 0 {
 		w = words{"0"}
@@ -190,7 +248,7 @@ func (t *Trimmer) Remove(client *redis.Client, checks []rules.Check, args [][]by
 	}
 	head := map[string]int64{"DEL": 1, "UNLINK": 1, "XDEL": 2}[checks[0].Command]
 	if head == 0 && len(args) > mostWords {
-		return nil, nil, ErrTooLong
+		return nil, nil, nil, ErrTooLong
 	}
 	w = w.number(head)
 	for _, arg := range args {
@@ -201,13 +259,13 @@ func (t *Trimmer) Remove(client *redis.Client, checks []rules.Check, args [][]by
 	parts := resp.Elements(reply)
 	switch {
 	case err != nil:
-		return nil, nil, err
+		return nil, nil, nil, err
 	case len(parts) == 0:
-		return nil, nil, ErrProtected
+		return nil, nil, nil, ErrProtected
 	case resp.Failed(parts[0]):
-		return nil, nil, inspect.ReplyError(parts[0][1 : len(parts[0])-2])
+		return nil, nil, nil, inspect.ReplyError(parts[0][1 : len(parts[0])-2])
 	}
-	return parts[0], resp.Integers(slices.Concat(parts[1:]...)), nil
+	return parts[0], resp.Integers(slices.Concat(parts[1:]...)), idsIn(parts[len(parts)-1]), nil
 }
 
 func kindOf(harm rules.Harm) string {

@@ -24,6 +24,15 @@ local function older(a, b)
   return #aMs < #bMs or #aMs == #bMs and aMs < bMs
 end
 
+local function earlier(a, b) return (not a or b and older(b, a)) and b or a end
+
+-- named makes a table of names and values in turn.
+local function named(fields)
+  local byName = {}
+  for i = 1, #fields, 2 do byName[fields[i]] = fields[i + 1] end
+  return byName
+end
+
 -- groups returns those of a stream's groups that are not ignored, or nil if the key holds no stream.
 local function groups(key, ignored)
   local found, all = redis.pcall('XINFO', 'GROUPS', key), {}
@@ -32,8 +41,7 @@ local function groups(key, ignored)
     return nil
   end
   for _, fields in ipairs(found) do
-    local group = {}
-    for i = 1, 7, 2 do group[fields[i]] = fields[i + 1] end -- every server starts with the same four
+    local group = named(fields)
     if not ignored[group.name] then all[#all + 1] = group end
   end
   return all
@@ -54,6 +62,27 @@ local function oldestPending(key, group, runs)
     if not from or from == pending[1] then break end
   end
   return from
+end
+
+-- An ID too large to add to stands for its successor, which keeps one entry more.
+local function successor(id)
+  local ms, seq = string.match(id, '^(%d+)-(%d+)$')
+  return #seq > 14 and id or ms .. '-' .. decimal(seq + 1)
+end
+
+-- floor returns the oldest ID that a group needs, or nil if there is no group.
+local function floor(key, ignored)
+  local GHOST_RUNS = 100
+  local lowest
+  for _, group in ipairs(groups(key, ignored)) do
+    lowest = earlier(earlier(lowest, successor(group['last-delivered-id'])), oldestPending(key, group, GHOST_RUNS))
+  end
+  return lowest
+end
+
+-- needsAny reports whether a group has yet to read or acknowledge an entry, given the newest.
+local function needsAny(key, group, newest)
+  return older(group['last-delivered-id'], newest) or oldestPending(key, group, group.pending + 1)
 end
 
 -- count returns how many entries lie in a range, up to most.

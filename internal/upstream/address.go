@@ -30,9 +30,9 @@ var (
 
 // A probe is what a new connection has found.
 type probe struct {
-	runID           string // empty if the server has not said
-	primary, denied bool
-	dialErr         error
+	runID                     string // empty if the server has not said
+	primary, denied, rejected bool
+	dialErr                   error
 }
 
 // watchAddress replaces a standalone upstream's node when its address leads to another primary.
@@ -62,6 +62,8 @@ func (n *Node) watchAddress(ctx context.Context) {
 			switch {
 			case hungUp: // a restart leaves no old connection to cut
 				n.runID = ""
+			case p.rejected:
+				next = time.After(rejectedFor / 3)
 			case p.denied:
 				next = time.After(deniedPause)
 			case n.runID == "":
@@ -92,7 +94,8 @@ func (n *Node) probe(ctx context.Context) (p probe) {
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 
 	// Redis 6.2 takes one section at a time.
-	commands := append(n.loginCommands(), resp.Command("INFO", "server"), resp.Command("INFO", "replication"))
+	tried := n.login.get()
+	commands := append(n.login.commands(), resp.Command("INFO", "server"), resp.Command("INFO", "replication"))
 	_, _ = conn.Write(bytes.Join(commands, nil)) // the read fails too
 	var in resp.Buffer
 	var info string
@@ -101,7 +104,9 @@ func (n *Node) probe(ctx context.Context) (p probe) {
 		if err != nil {
 			return p
 		}
-		if bytes.HasPrefix(reply, []byte("-NOPERM")) || bytes.HasPrefix(reply, []byte("-WRONGPASS")) {
+		if resp.HasPrefix(reply, "-WRONGPASS") {
+			return probe{rejected: !n.login.reject(tried)}
+		} else if resp.HasPrefix(reply, "-NOPERM") {
 			return probe{denied: true}
 		}
 		info += resp.Text(reply)

@@ -34,6 +34,22 @@ func Slot(key string) uint16 {
 	return crc16.Checksum([]byte(cmp.Or(HashTag(key), key)), slotTable) % slots
 }
 
+// Beside returns a key for something that belongs to the stream at key. It is in the same slot,
+// and no two streams share one. Users store data under it: it must never change.
+func Beside(prefix, key string) string {
+	switch {
+	case HashTag(key) != "":
+		return prefix + ":" + key
+	case key != "" && !strings.Contains(key, "}"):
+		return prefix + "{" + key + "}"
+	}
+	tag := 0
+	for want := Slot(key); Slot(strconv.Itoa(tag)) != want; {
+		tag++
+	}
+	return fmt.Sprintf("%s{%d}:%s", prefix, tag, key)
+}
+
 // A Member is a node of a Cluster.
 type Member struct {
 	*Node

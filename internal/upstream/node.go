@@ -13,14 +13,13 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"streamguard/internal/config"
-	"streamguard/internal/resp"
 )
 
 // A Node is one server.
 type Node struct {
 	config.Address
 	upstream *Upstream
-	login    config.Login
+	login    *login
 	// Life ends when nothing more may be sent to the node.
 	Life context.Context
 	end  context.CancelCauseFunc
@@ -45,7 +44,7 @@ type Node struct {
 	lockedUntil   time.Time    // see TurnsAway
 }
 
-func (u *Upstream) newNode(at config.Address, login config.Login) *Node {
+func (u *Upstream) newNode(at config.Address, login *login) *Node {
 	n := &Node{Address: at, upstream: u, login: login, clients: map[int]*redis.Client{}, databases: map[int]bool{}}
 	n.name.Store(new(string))
 	n.leaving.Store(new(migrations))
@@ -106,14 +105,6 @@ func (n *Node) connect(ctx context.Context) (conn, socket net.Conn, err error) {
 	return conn, socket, err
 }
 
-// loginCommands returns AUTH, or nothing if the proxy has no login.
-func (n *Node) loginCommands() [][]byte {
-	if n.login == (config.Login{}) {
-		return nil
-	}
-	return [][]byte{resp.Command("AUTH", cmp.Or(n.login.User, "default"), n.login.Password)}
-}
-
 // DB returns the proxy's own client for one of the node's databases.
 func (n *Node) DB(db int) *redis.Client {
 	n.mu.Lock()
@@ -130,7 +121,7 @@ func (n *Node) DB(db int) *redis.Client {
 func (n *Node) newClient(db int) *redis.Client {
 	c := redis.NewClient(&redis.Options{
 		Network: n.Network, Addr: n.Addr, Dialer: n.dialPooled, DB: db,
-		Username: n.login.User, Password: n.login.Password, AuthEmptyPassword: n.login.User != "",
+		CredentialsProvider: n.login.credentials, AuthEmptyPassword: n.login.get().User != "",
 		Protocol: 2, DisableIdentity: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		// A retried trim would lose its count, and every caller comes back by itself.

@@ -47,8 +47,9 @@ func (r router) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 			setErr(cmds, err)
 			return err
 		}
+		tried := r.login.get()
 		err = r.send(ctx, cmds, next)
-		if broken(err) && ctx.Value(repeatable{}) != nil {
+		if broken(err) && ctx.Value(repeatable{}) != nil || rejected(err) && r.login.reject(tried) {
 			setErr(cmds, nil)
 			err = r.send(ctx, cmds, next)
 		}

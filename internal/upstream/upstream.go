@@ -25,6 +25,7 @@ const Timeout = 2 * time.Second
 // An Upstream is the Redis that the config names.
 type Upstream struct {
 	config   config.Upstream
+	login    login
 	tls      atomic.Pointer[tls.Config]
 	layout   atomic.Pointer[Layout]
 	onChange atomic.Pointer[func()] // see Watch
@@ -63,16 +64,18 @@ func (debugLog) Printf(ctx context.Context, format string, args ...any) {
 // New returns c's upstream. Connections open when they are needed.
 func New(c *config.Config) (*Upstream, error) {
 	u := &Upstream{config: c.Upstream, nodes: map[string]*Node{}}
+	u.login.current.User = c.Upstream.Username
+	u.SetPassword(c)
 	for addr := range strings.SplitSeq(c.Upstream.Addr, ",") {
 		if c.Upstream.Primary != "" {
-			u.sentinels = append(u.sentinels, &sentinel{Node: u.newNode(tcp(addr), c.Sentinel)})
+			u.sentinels = append(u.sentinels, &sentinel{Node: u.newNode(tcp(addr), &login{current: c.Sentinel})})
 		} else {
-			seed := u.newNode(config.Address{Network: c.Upstream.Network, Addr: addr}, u.login())
+			seed := u.newNode(config.Address{Network: c.Upstream.Network, Addr: addr}, &u.login)
 			seed.seed = true
 			u.seeds = append(u.seeds, seed)
 		}
 	}
-	first := u.newNode(c.Upstream.Address, u.login())
+	first := u.newNode(c.Upstream.Address, &u.login)
 	first.retire(errUnknown)
 	if len(u.seeds) == 1 {
 		first = u.seeds[0]
@@ -84,10 +87,6 @@ func New(c *config.Config) (*Upstream, error) {
 }
 
 func tcp(addr string) config.Address { return config.Address{Network: "tcp", Addr: addr} }
-
-func (u *Upstream) login() config.Login {
-	return config.Login{User: u.config.Username, Password: u.config.Password}
-}
 
 // SetTLS sets the certificates for the connections that open from now on.
 func (u *Upstream) SetTLS(c *tls.Config) { u.tls.Store(c) }
@@ -110,7 +109,7 @@ func (u *Upstream) Locate(ctx context.Context) (l *Layout, err error) {
 // node returns the one live Node at an address. u.mu must be held.
 func (u *Upstream) node(addr string) *Node {
 	if n := u.nodes[addr]; n == nil || n.Life.Err() != nil {
-		u.nodes[addr] = u.newNode(tcp(addr), u.login())
+		u.nodes[addr] = u.newNode(tcp(addr), &u.login)
 	}
 	return u.nodes[addr]
 }
@@ -142,15 +141,18 @@ func (u *Upstream) Entry() *Node {
 	return all[max(0, slices.IndexFunc(all, (*Node).Up))]
 }
 
-// For returns the proxy's own client for a key. It follows a key that has moved.
-func (u *Upstream) For(db int, key string) *redis.Client {
+// Owner returns the primary that holds a key, as far as is known.
+func (u *Upstream) Owner(key string) *Node {
 	if l := u.Layout(); l.Cluster {
 		if owner := l.owners[Slot(key)]; owner != nil {
-			return owner.DB(db)
+			return owner
 		}
 	}
-	return u.Entry().DB(db)
+	return u.Entry()
 }
+
+// For returns the proxy's own client for a key. It follows a key that has moved.
+func (u *Upstream) For(db int, key string) *redis.Client { return u.Owner(key).DB(db) }
 
 // Close ends all connections.
 func (u *Upstream) Close() {

@@ -102,8 +102,8 @@ var ping = resp.Command("PING")
 func (n *Node) keepOpen(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	login := bytes.Join(n.loginCommands(), nil) // some services drop a connection that never logs in
-	_, err := conn.Write(login)
+	tried := n.login.get()
+	_, err := conn.Write(bytes.Join(n.login.commands(), nil)) // some services drop a connection that never logs in
 	n.watched.Store(&conn)
 	defer n.watched.CompareAndSwap(&conn, nil)
 	// After a long silence it tries another connection: this one may lead nowhere.
@@ -116,7 +116,9 @@ func (n *Node) keepOpen(ctx context.Context, conn net.Conn) error {
 			silent = 0
 		case bytes.HasPrefix(reply, []byte("-WRONGPASS")):
 			clear(reply)
-			_, err = conn.Write(login)
+			n.login.reject(tried)
+			tried = n.login.get()
+			_, err = conn.Write(bytes.Join(n.login.commands(), nil))
 		default:
 			_, err = conn.Write(KeepAlive)
 			if n.stalled.Load() {

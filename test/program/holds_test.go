@@ -160,7 +160,7 @@ func TestAHoldIsReportedAndEndsWithTheMistake(t *testing.T) {
 	assert.Equal(t, "r", s.audited("defer")[0].Rule)
 	alerts, err := os.ReadFile("../../deploy/alerts.yml")
 	require.NoError(t, err)
-	assert.Contains(t, string(alerts), "streamguard_rule_held")
+	assert.Contains(t, string(alerts), `streamguard_problem{kind="rule_held"}`)
 
 	s.reloadTo(sweeping + ruled("max_len = 800"))
 	s.awaitRelease("r")

@@ -97,6 +97,7 @@ func (s *site) get(path string) (int, string) {
 // shows waits until an admin page has all the texts, and returns it.
 func (s *site) shows(path string, texts ...string) (body string) {
 	s.t.Helper()
+	_, body = s.get(path)
 	for _, text := range texts {
 		redistest.Eventually(s.t, path+" shows "+text, func() bool {
 			_, body = s.get(path)

@@ -18,8 +18,8 @@ func TestTheManualAndTheHelpHaveEveryVerb(t *testing.T) {
 	s := newSite(t, "")
 	manual, err := os.ReadFile("../../docs/operating.md")
 	require.NoError(t, err)
-	verbs := regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?) [<\[]`).FindAllStringSubmatch(s.verb(0, "--help"), -1)
-	require.Len(t, verbs, 11)
+	verbs := regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?) [-<\[]`).FindAllStringSubmatch(s.verb(0, "--help"), -1)
+	require.Len(t, verbs, 16)
 	for _, verb := range verbs {
 		assert.Contains(t, string(manual), "`"+verb[1])
 		if verb[1] != "version" {

@@ -24,7 +24,7 @@ func (s *site) readOnly() {
 func TestCheck(t *testing.T) {
 	s := newSite(t, capped)
 	s.redis.Kill()
-	assert.Equal(t, "config.toml is valid, with 1 rule.\n", s.verb(0, "check"))
+	assert.Equal(t, "config.toml is valid, with 1 rule.\n  's*': max_len 100 entries\n", s.verb(0, "check"))
 	s.write("config.toml", "[[rule]]\nmatch = 's'\nmax_len = 0\nmax_age = 7")
 	assert.Regexp(t, `(?s)^config.toml:5: max_len .*config.toml:6: max_age `, s.verb(1, "check"))
 	assert.Contains(t, s.verb(1, "check --json"), `{"valid":false,"rules":0,"mistakes":[{"file":"config.toml","line":5,`)
@@ -76,8 +76,8 @@ func TestSweepDoesWhatPlanSaid(t *testing.T) {
 	}
 	redistest.Dial(t, s.redis.Addr).Pipeline("XGROUP CREATE s-full slow 1000", "EXPIRE s-under 1000", "COPY s-over s-over DB 3", "SET s-text v")
 	text := s.verb(0, "plan")
-	assert.Regexp(t, `(?s)^NEEDS A DECISION.*rule huge is held.*s-full .*would be full.*group slow.*not timestamps.*GOVERNED.*s-huge.*s-over.*s-full.*s-under.*`+
-		`NO RULE.*jobs:7:in.*match = "jobs:\*".*allkeys-lru.*s-under in database 0 has a TTL`, text)
+	assert.Regexp(t, `(?s)^RULES.*huge \(held\) +1 +30,000.*NO RULE.*match = "jobs:\*:in".*NEEDS A DECISION.*rule huge is held.*s-full .*would be full.*group slow.*not timestamps.*`+
+		`GOVERNED.*s-huge.*s-over.*s-full.*s-under.*allkeys-lru.*s-under in database 0 has a TTL`, text)
 
 	s.readOnly()
 	var p plan.Plan
@@ -102,9 +102,9 @@ func TestPlanNeedsNoConfigAndItsRulesCanBePasted(t *testing.T) {
 		s.fill(key, 3)
 	}
 	require.NoError(t, os.Remove(filepath.Join(s.dir, "config.toml")))
-	text := s.verb(0, "plan --upstream "+s.redis.Addr)
+	text := s.verb(0, "plan --all --upstream "+s.redis.Addr)
 	assert.NotContains(t, text, "\x1b")
-	assert.Contains(t, text, "# 2 streams")
+	assert.Regexp(t, `user:\*:feed +2 `, text)
 
 	s.write("config.toml", strings.Join(regexp.MustCompile(`(?s)\[\[rule\]\].*?"observe"\n`).FindAllString(text, -1), ""))
 	assert.Contains(t, s.verb(0, "plan"), "Governed streams: 14. Covered by no rule: 0. A sweep would remove 0 ")

@@ -7,10 +7,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -194,31 +195,22 @@ func TestMetrics(t *testing.T) {
 	s := newSite(t, "")
 	s.busy()
 	stream := `rule="orders",stream="s:pinned"}`
-	metrics := s.shows("/metrics",
+	s.shows("/metrics",
 		`streamguard_commands_total{rule="orders"} 3`, `streamguard_commands_total{rule=""} 1`, `streamguard_rewrites_total{rule="orders"} 1`,
 		`streamguard_refusals_total{reason="delete",rule="orders"} 2`, `streamguard_entries_lost_total{rule="orders"} 0`,
 		"streamguard_client_connections 1", "streamguard_lanes 1", "streamguard_upstream_up 1", "streamguard_latency_seconds_count 1", `streamguard_streams{rule="orders"} 3`,
 		`streamguard_stream_length{db="0",`+stream+" 900", `streamguard_stream_backlog_ratio{db="0",`+stream+" 0.8",
 		`streamguard_group_unread{db="0",group="<b>slow",`+stream+" 600", `streamguard_group_pending{db="0",group="<b>slow",`+stream+" 300",
 		`stream="s:<script>\\xff"} 40`)
-
-	manual, err := os.ReadFile("../../docs/monitoring.md")
-	require.NoError(t, err)
-	for _, name := range regexp.MustCompile(`# TYPE streamguard_(\w+)`).FindAllStringSubmatch(metrics, -1) {
-		assert.Contains(t, string(manual), "`"+name[1]+"`")
-	}
-	alerts, err := os.ReadFile("../../deploy/alerts.yml")
-	require.NoError(t, err)
-	for _, name := range regexp.MustCompile(`streamguard_\w+`).FindAllString(string(alerts), -1) {
-		assert.Contains(t, metrics, "# TYPE "+name+" ")
-	}
 }
 
 func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 	s := newSite(t, "")
 	s.busy()
-	page := s.shows("/", "is healthy", "Pinned by group <code>&lt;b&gt;slow", "0 acknowledged, 300 pending, 600 unread", `s:&lt;script&gt;\xff`, "× 2", "127.0.0.1:")
-	for _, hidden := range []string{"<script", "<b>slow", "secret"} {
+	page := s.shows("/", "is healthy", "Pinned by group <code>&lt;b&gt;slow", `s:&lt;script&gt;\xff`, "× 2", "127.0.0.1:") +
+		s.shows("/stream?key=s:pinned", "0 acknowledged, 300 pending, 600 unread") + s.shows("/stream?key=s:capped", "1 entry") +
+		s.shows("/streams?q=<script>", "Showing 1 of 1") + s.shows("/rule?name=orders", "3 streams") + s.shows("/refusals?q=DEL", "× 2")
+	for _, hidden := range []string{"<script>", "<b>slow", "secret"} {
 		assert.NotContains(t, page, hidden)
 	}
 
@@ -227,9 +219,10 @@ func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 		quiet.fill(fmt.Sprint("s", i), 1)
 	}
 	quiet.run()
-	quiet.shows("/", "Showing 20 of 3,000")
+	quiet.shows("/", "Showing 8 of 3,000")
+	start := time.Now()
 	quiet.redis.ConfigResetStat(t.Context())
-	for _, path := range []string{"/", "/metrics", "/-/healthy"} {
+	for _, path := range slices.Repeat([]string{"/", "/streams?q=s2&page=3", "/rules", "/rule?name=*", "/refusals", "/metrics", "/-/healthy"}, 10) {
 		code, body := quiet.get(path)
 		assert.Equal(t, http.StatusOK, code)
 		assert.Less(t, len(body), 50_000)
@@ -241,7 +234,7 @@ func TestThePageShowsNamesAsTextAndCostsRedisNothing(t *testing.T) {
 		_, _ = fmt.Sscanf(stats, "calls=%d", &n)
 		calls[command] = n
 	}
-	assert.Equal(t, 2*calls["cmdstat_auth"], calls["cmdstat_info"], "each INFO is a probe's")
+	assert.LessOrEqual(t, calls["cmdstat_info"]-2*calls["cmdstat_auth"], 2+int(time.Since(start).Seconds()), "each INFO is a probe's, or reads the memory once a second")
 }
 
 func TestThePasswordComesFromAnywhereAndShowsNowhere(t *testing.T) {

@@ -191,8 +191,11 @@ func lastReply(c *redistest.Conn, commands ...string) string {
 }
 
 type auditedEvent struct {
-	Action, Key, Rule, Command, Error string
-	Removed                           int
+	Action, Key, Rule, Command, Error, Group, Promise, User, Client, Rules string
+	From                                                                   string `json:"from_id"`
+	Before                                                                 string `json:"before_id"`
+	Removed, Entries, Count                                                int
+	Allowed, Observed                                                      bool
 }
 
 // audited returns the audit's lines so far for an action.
@@ -234,3 +237,26 @@ func (s *scene) logsOneOf(texts ...string) {
 		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(log, text) })
 	})
 }
+
+// firstAudited waits for an action's first line.
+func (s *scene) firstAudited(action string) auditedEvent {
+	s.t.Helper()
+	redistest.Eventually(s.t, "the audit has "+action, func() bool { return len(s.audited(action)) > 0 })
+	return s.audited(action)[0]
+}
+
+// sweeps waits until so many more whole sweeps have been made. The scene must be sweeping.
+func (s *scene) sweeps(n int) {
+	s.t.Helper()
+	for range n + 1 {
+		_, before := s.get("/metrics")
+		redistest.Eventually(s.t, "a sweep ends", func() bool {
+			_, now := s.get("/metrics")
+			return sweepDuration.FindString(now) != sweepDuration.FindString(before)
+		})
+	}
+}
+
+var sweepDuration = regexp.MustCompile(`\nstreamguard_sweep_duration_seconds .*`)
+
+func (s *scene) exists(key string) bool { return s.redis.Exists(s.t.Context(), key).Val() == 1 }

@@ -137,11 +137,11 @@ func TestDriftShowsInTheHashAndTheTightestLimitWins(t *testing.T) {
 }
 
 func TestARollingRestartBehindHAProxyLosesNoAcceptedEntry(t *testing.T) {
-	config := "drain_delay = '500ms'\n" + capped
+	config := "drain_delay = '500ms'\nproxy_protocol_from = ['127.0.0.1']\n" + capped
 	sites, proxies := several(t, config, config)
 	manual, err := os.ReadFile("../../docs/deployment.md")
 	require.NoError(t, err)
-	balancing := strings.Replace(string(regexp.MustCompile(`(?s)listen redis\n.*?fall 1\n`).Find(manual)), "inter 1s", "inter 50ms", 1)
+	balancing := strings.Replace(string(regexp.MustCompile(`(?s)listen redis\n.*?fall 1 send-proxy-v2\n`).Find(manual)), "inter 1s", "inter 50ms", 1)
 	for i, s := range sites {
 		balancing += fmt.Sprintf("  server p%d %s port %s\n", i, proxies[i].Addr, s.admin[len("127.0.0.1:"):])
 	}

@@ -92,9 +92,9 @@ func (r *rig) restart() {
 	u, err := upstream.New(r.config)
 	require.NoError(r.t, err)
 	own, log := &inspect.Redis{Upstream: u}, audit.Open(r.config.AuditLog)
-	policies, reclaimer := record.New(own, log, r.config.Rules), reclaim.New(own, log)
+	policies, reclaimer := record.New(own, log, r.config), reclaim.New(own, log)
 	trimmer := trim.New(own, log, policies.Rules)
-	parts := proxy.Parts{Redis: own, Record: policies, Trimmer: trimmer, Reclaimer: reclaimer, Audit: log, Monitor: monitor.New(u.Connected, policies.Rules)}
+	parts := proxy.Parts{Redis: own, Record: policies, Trimmer: trimmer, Reclaimer: reclaimer, Audit: log, Monitor: monitor.New(monitor.Parts{Redis: own, Record: policies, Trimmer: trimmer, Audit: log})}
 	server, err := proxy.NewServer(r.config, parts, threads)
 	require.NoError(r.t, err)
 	r.server, r.sweeper = server, &sweep.Sweeper{Redis: own, Record: policies, Trimmer: trimmer, Reclaimer: reclaimer}

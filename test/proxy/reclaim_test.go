@@ -236,7 +236,10 @@ func TestDeadLettersAreLimitedAndTheRestAreRetried(t *testing.T) {
 		r.age("s", 1, 250, 5)
 		r.sweep()
 		r.restart()
-		assert.Contains(t, r.dial().Do("XREADGROUP GROUP g live STREAMS s >"), fmt.Sprintf("s\r\n*%d\r\n", 250-c.dead))
+		for i, reply := range r.dial().Pipeline(repeat(250-c.dead, "XREADGROUP GROUP g live STREAMS s >")...) {
+			assert.Contains(t, reply, fmt.Sprintf("\r\n%d-0\r\n", c.dead+1+i))
+			assert.Contains(t, reply, "s\r\n*1\r\n", "each is past its last delivery, so it comes alone")
+		}
 		assert.Equal(t, c.dead, r.length(reclaim.DeadKey("s")))
 		assert.Contains(t, r.audited(audit.Withhold)[0].Error, reason)
 	}
