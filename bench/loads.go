@@ -43,7 +43,7 @@ func peers(s side, ours step) []side {
 }
 
 func loads() []load {
-	return slices.Concat(producerLoads(), injectedLoads(), chatLoads(), setupLoads(), ruleLoads(), consumerLoads(), otherLoads())
+	return slices.Concat(producerLoads(), injectedLoads(), chatLoads(), setupLoads(), ruleLoads(), consumerLoads(), archiveLoads(), budgetLoads(), otherLoads())
 }
 
 func producerLoads() []load {

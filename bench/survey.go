@@ -4,15 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os/exec"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
-
-	"streamguard/internal/launch"
 )
 
 const manyStreams = 100_000
@@ -27,7 +22,7 @@ return 0`
 
 // survey compares plan and sweep over many streams with sending their look-ups one at a time.
 func survey(ctx context.Context, t *trial) (notes []string, err error) {
-	config, err := t.populate(ctx, populateStreams, manyStreams)
+	config, err := t.populate(ctx, populateStreams, manyStreams, sweepRule)
 	if err != nil {
 		return nil, err
 	}
@@ -89,26 +84,11 @@ func peakMemory(cmd *exec.Cmd) (peak uint64, err error) {
 
 // pageSizes waits for a proxy's first sweep, and measures its pages.
 func (t *trial) pageSizes(ctx context.Context, config string) (string, error) {
-	admin, err := launch.Start(func(port string) *exec.Cmd {
-		return exec.Command(t.Binary, "run", "--config", config, "--admin", "127.0.0.1:"+port)
-	})
+	start := time.Now()
+	admin, err := t.sweptBy(ctx, config)
 	if err != nil {
 		return "", err
 	}
-	defer admin.Kill()
-	get := func(path string) string {
-		response, err := http.Get("http://" + admin.Addr + path)
-		if err != nil {
-			return ""
-		}
-		defer response.Body.Close()
-		body, _ := io.ReadAll(response.Body)
-		return string(body)
-	}
-	start := time.Now()
-	if err := await(ctx, func() bool { return strings.Contains(get("/"), "Showing") }); err != nil {
-		return "", err
-	}
 	return fmt.Sprintf("background sweep: %s; then / is %s and /metrics %s", time.Since(start).Round(100*time.Millisecond),
-		humanize.Bytes(uint64(len(get("/")))), humanize.Bytes(uint64(len(get("/metrics"))))), nil
+		humanize.Bytes(uint64(len(get(admin, "/")))), humanize.Bytes(uint64(len(get(admin, "/metrics"))))), nil
 }

@@ -37,17 +37,17 @@ end
 return 0`
 
 // populate has a script make n keys, and returns a config for them.
-func (t *trial) populate(ctx context.Context, script string, n int) (config string, err error) {
+func (t *trial) populate(ctx context.Context, script string, n int, rule string) (config string, err error) {
 	for from := 0; from < n && err == nil; from += 10_000 {
 		err = t.client.Eval(ctx, script, nil, from, from+9_999).Err()
 	}
 	config = filepath.Join(t.dir, "sweep.toml")
-	return config, errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, streamguardConfig+sweepRule, "0", t.redis.Addr), 0o600))
+	return config, errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, streamguardConfig+rule, "0", t.redis.Addr), 0o600))
 }
 
 // sweep measures what a pass over a large keyspace costs Redis's other clients.
 func sweep(ctx context.Context, t *trial) ([]string, error) {
-	config, err := t.populate(ctx, populateKeys, sweepKeys)
+	config, err := t.populate(ctx, populateKeys, sweepKeys, sweepRule)
 	if err = errors.Join(err,
 		t.client.ConfigSet(ctx, "slowlog-log-slower-than", "200").Err(), t.client.ConfigSet(ctx, "slowlog-max-len", "100000").Err(),
 		t.client.SlowLogReset(ctx).Err()); err != nil {
@@ -141,7 +141,7 @@ func clearExpired(ctx context.Context, t *trial) ([]string, error) {
 	}
 	t.front.Kill()
 	t.target.Addr = redisAt
-	_, err := t.populate(ctx, populateExpired, expiredStreams)
+	_, err := t.populate(ctx, populateExpired, expiredStreams, sweepRule)
 	if err != nil {
 		return nil, err
 	}
