@@ -28,6 +28,10 @@ type cluster struct {
 
 func newCluster(t *testing.T, config string) *cluster {
 	t.Parallel()
+	return startCluster(t, config)
+}
+
+func startCluster(t *testing.T, config string) *cluster {
 	c := &cluster{site: &site{t: t}}
 	c.add(3, 3)
 	c.site = siteFor(t, c.nodes[1], "node_port = 0\n"+config)
@@ -260,8 +264,9 @@ func TestADeadPrimaryStopsNothingElse(t *testing.T) {
 	redistest.Eventually(t, "its port is open again", func() bool { return ping(door) == nil })
 }
 
+// It runs alone, since its proxy takes the ports after that node's, which other tests may have been given.
 func TestNoListenerTakesThePortOfANodeThatIsDown(t *testing.T) {
-	c := newCluster(t, capped)
+	c := startCluster(t, capped)
 	down := c.nodes[2]
 	down.Kill()
 	second := siteFor(t, c.nodes[0], "node_port = "+down.Port()+"\n"+capped).run()
