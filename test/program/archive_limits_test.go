@@ -24,7 +24,7 @@ func TestLimitsOfTheArchive(t *testing.T) {
 		s.program = program
 		s.verb(0, "sweep") // confirms the rule
 		prepare(s)
-		s.start()
+		s.startListening() // the first sweep can be most of the work
 		return s, newGauge(t, "the proxy", s.proxy)
 	}
 	const patience = 5 * time.Minute
