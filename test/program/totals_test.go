@@ -148,7 +148,7 @@ func TestPlanAndSweepApplyABudgetToShortStreams(t *testing.T) {
 	s := newScene(t, ruled("max_total_bytes = '450KiB'"))
 	s.family(80, 30, 300)
 	s.verb(1, "plan --fail-on-removal")
-	assert.Greater(t, s.sweepOnce("").Removed, 200)
+	assert.Greater(t, s.sweepOnce("--yes").Removed, 200) // on Redis 7.0 that is over half of them, which is held
 }
 
 func TestADrasticBudgetIsHeld(t *testing.T) {
