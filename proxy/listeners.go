@@ -149,10 +149,7 @@ func (ls *nodeListeners) of(node *upstream.Node) *nodeListener {
 // shut follows a failure to reach a node.
 func (ls *nodeListeners) shut(node *upstream.Node) {
 	if l := ls.of(node); l != nil {
-		select {
-		case l.down <- struct{}{}:
-		default:
-		}
+		clock.Wake(l.down)
 	}
 }
 

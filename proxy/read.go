@@ -177,7 +177,7 @@ func (r *read) probe(p *part) {
 
 // open reports whether the archive has entries of the range. It blocks.
 func (p *part) open(ctx context.Context, archives *archive.Archives) (archived bool, err error) {
-	from := slices.MaxFunc([]rules.ID{p.From, rules.ID{}.Next()}, rules.ID.Compare)
+	from := rules.MaxID(p.From, rules.ID{}.Next())
 	if p.history == nil || !p.history.Resume(ctx) {
 		if p.history, err = archives.For(p.rule).OpenFrom(ctx, p.name, p.rule, from); err != nil {
 			return false, err

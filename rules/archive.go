@@ -75,7 +75,7 @@ func (v *view) archiving(cuts []Cut) Archiving {
 			a.Cuts[i].Most = v.MaxTrim
 		}
 		if c.Acked {
-			a.Cuts[i].Before = earlier(c.Before, v.acknowledged())
+			a.Cuts[i].Before = MinID(c.Before, v.acknowledged())
 		}
 	}
 	return a
@@ -86,7 +86,7 @@ func (v *view) acknowledged() ID {
 	id := End
 	for _, g := range v.Groups {
 		if !v.IgnoreGroups.Match([]byte(g.Name)) {
-			id = earlier(id, g.Needs)
+			id = MinID(id, g.Needs)
 		}
 	}
 	return id
@@ -96,13 +96,10 @@ func (v *view) acknowledged() ID {
 func (a *Archiving) Most() (n int64, before ID) {
 	for _, c := range a.Cuts {
 		if !c.Loss {
-			c.Before = earlier(c.Before, a.Floor)
+			c.Before = MinID(c.Before, a.Floor)
 		}
 		if a.Len > c.Keep {
-			n = max(n, min(c.Most, a.Len-c.Keep))
-			if before.Before(c.Before) {
-				before = c.Before
-			}
+			n, before = max(n, min(c.Most, a.Len-c.Keep)), MaxID(before, c.Before)
 		}
 	}
 	return n, before

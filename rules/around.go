@@ -30,7 +30,7 @@ func (v *view) behindStuck() (n int64, worthwhile bool) {
 	read, pending := End, int64(0)
 	for _, g := range v.Groups {
 		if v.Protects(g.Name) {
-			read, pending = earlier(read, g.Delivered.Next()), pending+g.Pending
+			read, pending = MinID(read, g.Delivered.Next()), pending+g.Pending
 		}
 	}
 	past := v.before(read, v.before(v.promised, v.pastLimits())).Most

@@ -133,7 +133,7 @@ func (v *view) archiveUrgency(removable, backlog int64) Urgency {
 
 // anyAcknowledged reports whether delete_acked lets the oldest entry go.
 func (v *view) anyAcknowledged() bool {
-	return v.DeleteAcked && v.hasReaders() && v.Len > v.MinLen && v.Has(Oldest) && v.First.Before(earlier(v.acknowledged(), v.promised))
+	return v.DeleteAcked && v.hasReaders() && v.Len > v.MinLen && v.Has(Oldest) && v.First.Before(MinID(v.acknowledged(), v.promised))
 }
 
 // mostBacklog is an upper bound that takes no counting.
@@ -167,7 +167,7 @@ func (v *view) drop(removable, lose int64) GuardedTrim {
 		loss.Group = v.floor.Name
 	}
 	if v.doubt == "" && loss.Keep < v.fits() { // the count may be an estimate, but the age is not
-		loss.Before = earlier(loss.Before, v.expired)
+		loss.Before = MinID(loss.Before, v.expired)
 	}
 	return v.guardedTrim([]Cut{v.cut(Cut{Before: loss.Before, Keep: v.Len - removable, Most: removable}), loss})
 }

@@ -51,7 +51,7 @@ func (v *view) guardedTrim(cuts []Cut) GuardedTrim {
 
 // cut returns c within the replay promise and max_trim.
 func (v *view) cut(c Cut) Cut {
-	c.Before, c.Keep, c.Most = earlier(c.Before, v.promised), max(c.Keep, v.MinLen), min(c.Most, v.MaxTrim)
+	c.Before, c.Keep, c.Most = MinID(c.Before, v.promised), max(c.Keep, v.MinLen), min(c.Most, v.MaxTrim)
 	if v.MinAge > 0 && (c.Aged == ID{} || v.promised.Before(c.Aged)) {
 		c.Aged = v.promised
 	}
@@ -156,7 +156,7 @@ func (v *view) clientCuts(t Trim) (cuts []Cut) {
 		return []Cut{v.cut(asked)}
 	}
 	if aged := asked; v.expired != (ID{}) {
-		aged.Before, aged.Aged = earlier(asked.Before, v.expired), v.expired
+		aged.Before, aged.Aged = MinID(asked.Before, v.expired), v.expired
 		cuts = append(cuts, v.cut(aged))
 	}
 	if fits := v.fits(); fits < Unlimited {

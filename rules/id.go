@@ -37,7 +37,16 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Ms, other.Ms), cmp.Compare(id.Seq, other.Seq))
 }
 
-func earlier(a, b ID) ID {
+// MaxID returns the later of two IDs.
+func MaxID(a, b ID) ID {
+	if a.Before(b) {
+		return b
+	}
+	return a
+}
+
+// MinID returns the earlier of two IDs.
+func MinID(a, b ID) ID {
 	if a.Before(b) {
 		return a
 	}

@@ -104,7 +104,7 @@ func (s *Stream) Losses(before *Sighting) (losses []Loss) {
 }
 
 // Head returns an ID that no entry is older than, and that all removed from the head are.
-func (s *Stream) Head() ID { return earlier(s.First, s.LastID.Next()) }
+func (s *Stream) Head() ID { return MinID(s.First, s.LastID.Next()) }
 
 // lostBy relies on the stream's ends having been read before its groups.
 func (s *Stream) lostBy(g *Group, before *Sighting) Loss {
@@ -129,7 +129,7 @@ func (s *Stream) lostBy(g *Group, before *Sighting) Loss {
 		loss.From, loss.Entries = g.GoneFrom, g.Gone
 	}
 	if from, n := s.unreadLost(g, was, before); n > 0 {
-		loss.From, loss.Entries = earlier(loss.From, from), loss.Entries+n
+		loss.From, loss.Entries = MinID(loss.From, from), loss.Entries+n
 	}
 	if loss.Entries == 0 && was != nil && s.Deleted != before.Deleted && g.Delivered.Before(s.Deleted) {
 		loss.From, loss.UpTo, loss.Entries = s.Deleted, s.Deleted, 1
@@ -180,7 +180,7 @@ func (s *Stream) promiseBroken(before *Sighting) (loss Loss) {
 	if removed <= 0 {
 		return loss
 	}
-	loss.From, loss.UpTo = earlier(before.First, before.LastID.Next()), head.Previous()
+	loss.From, loss.UpTo = MinID(before.First, before.LastID.Next()), head.Previous()
 	if s.Len < r.MinLen {
 		loss.Promise, loss.Entries = "min_len", min(removed, r.MinLen-s.Len)
 		return loss
@@ -205,7 +205,7 @@ const archivePromise = "archive"
 
 // unarchived returns what has left the head of the stream, and not for the archive. Redis counts deletions among it.
 func (s *Stream) unarchived(before *Sighting) (loss Loss) {
-	from := earlier(before.First, before.LastID.Next())
+	from := MinID(before.First, before.LastID.Next())
 	if !s.Rule.Archives() || !before.Rule.Archives() || before.Added == 0 || s.Moved.Most < before.Moved || !s.Deleted.Before(from) || !from.Before(s.Head()) {
 		return loss
 	}

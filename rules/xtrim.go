@@ -96,7 +96,7 @@ func (v *view) judgeEffect(t *Trim) Refusal {
 		if skew := min(v.MaxAge/100, time.Minute); IDAt(cutoff.Add(skew)).Before(t.ID) {
 			return v.refuse(ReasonTrim, "MINID %s is newer than max_age; use MINID %s or older", t.ID, IDAt(cutoff))
 		}
-		t.ID = earlier(t.ID, IDAt(cutoff))
+		t.ID = MinID(t.ID, IDAt(cutoff))
 	}
 	harmless := v.permits(*t) || t.By == ByID && !v.expired.Before(t.ID)
 	if harmless && t.most() <= v.MaxTrim || !v.Has(Length) {
@@ -125,7 +125,7 @@ func (v *view) judgeEffect(t *Trim) Refusal {
 		return v.refuse(ReasonTrim, "XTRIM would remove entries that are inside the limits; leave at least %d", v.fits())
 	case inside:
 		return v.refuse(ReasonTrim, "XTRIM would remove entries newer than max_age; trim no further than MINID %s", IDAt(v.Now.Add(-v.MaxAge)))
-	case min(n.Least, v.Len-v.MinLen) > v.MaxTrim && v.before(earlier(all.floorID(), all.promised), n).Least > v.MaxTrim:
+	case min(n.Least, v.Len-v.MinLen) > v.MaxTrim && v.before(MinID(all.floorID(), all.promised), n).Least > v.MaxTrim:
 		return v.refuse(ReasonTrim, "XTRIM would remove more than max_trim, %d entries, at once; trim in steps, with ~ and LIMIT %[1]d", v.MaxTrim)
 	}
 	return Refusal{}

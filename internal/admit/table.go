@@ -96,7 +96,7 @@ func (t *Table) Unseen(rule *rules.Rule) rules.Room { return rule.Unseen(t.backl
 func (t *Table) grew(bytes int64) {
 	if step := t.step.Load(); step < rules.Unlimited && t.unseen.Add(bytes) > step {
 		t.unseen.Store(0)
-		nudge(t.queues[rules.Later].Hurry)
+		clock.Wake(t.queues[rules.Later].Hurry)
 	}
 }
 
@@ -111,13 +111,6 @@ func (s *Stream) owe(bytes int64) {
 // overdrawn reports whether writes to many streams have outrun the visits, so that this one's must wait for its own.
 func (s *Stream) overdrawn() bool {
 	return s.owed > 0 && s.shard.table.owed.Load() > s.shard.table.backlogStep.Load()
-}
-
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Revisit has a stream visited soon, though nothing was written to it.
@@ -210,7 +203,7 @@ func (s *Stream) enqueue(u rules.Urgency) {
 	first := len(q.streams) == 1
 	q.mu.Unlock()
 	if first {
-		nudge(q.Ready)
+		clock.Wake(q.Ready)
 	}
 }
 

@@ -169,10 +169,10 @@ func (h *History) Live(ctx context.Context, command string, from, to rules.ID, m
 // after Redis, so a trim cannot open a gap.
 func (h *History) Page(ctx context.Context, from, to rules.ID, most int64, newest bool) (page []Entry, err error) {
 	if _, dated := h.UpTo.Time(); dated && from.Before(h.erased) {
-		from = slices.MinFunc([]rules.ID{h.erased, h.UpTo.Next()}, rules.ID.Compare)
+		from = rules.MinID(h.erased, h.UpTo.Next())
 	}
 	archived := func() ([]Entry, error) {
-		return h.fromFiles(ctx, from, slices.MinFunc([]rules.ID{to, h.UpTo}, rules.ID.Compare), most, newest)
+		return h.fromFiles(ctx, from, rules.MinID(to, h.UpTo), most, newest)
 	}
 	for !to.Before(from) {
 		switch upTo := h.UpTo; {
@@ -183,7 +183,7 @@ func (h *History) Page(ctx context.Context, from, to rules.ID, most int64, newes
 			if err != nil || len(page) > 0 || h.UpTo.Before(from) {
 				return page, err
 			}
-			to = slices.MinFunc([]rules.ID{to, h.UpTo}, rules.ID.Compare)
+			to = rules.MinID(to, h.UpTo)
 		case newest:
 			page, err = archived()
 			page = slices.Clone(page)
@@ -212,6 +212,6 @@ func (h *History) Archived(ctx context.Context, from, to rules.ID) (bool, error)
 	} else if h.UpTo.Before(from) || h.UpTo == (rules.ID{}) {
 		return false, nil
 	}
-	page, err := h.Page(ctx, from, slices.MinFunc([]rules.ID{to, h.UpTo}, rules.ID.Compare), 1, false)
+	page, err := h.Page(ctx, from, rules.MinID(to, h.UpTo), 1, false)
 	return len(page) > 0, err
 }

@@ -148,9 +148,7 @@ type Files []File
 // Last returns the end of all that they cover.
 func (fs Files) Last() (last rules.ID) {
 	for i := range fs {
-		if last.Before(fs[i].Last) {
-			last = fs[i].Last
-		}
+		last = rules.MaxID(last, fs[i].Last)
 	}
 	return last
 }
@@ -182,9 +180,7 @@ func (fs Files) Gaps(upTo rules.ID) (gaps []Gap) {
 		if covered.Before(fs[i].After) {
 			gaps = append(gaps, Gap{covered, fs[i].After})
 		}
-		if covered.Before(fs[i].Last) {
-			covered = fs[i].Last
-		}
+		covered = rules.MaxID(covered, fs[i].Last)
 	}
 	if covered.Before(upTo) {
 		gaps = append(gaps, Gap{covered, upTo})

@@ -65,7 +65,7 @@ func (as *Archives) noteMark(name rules.Name, m *Mark) {
 
 // withLost adds such entries to a page from Redis, which is in the order of the read.
 func (h *History) withLost(ctx context.Context, live []Entry, from, to rules.ID, most int64, newest bool) ([]Entry, error) {
-	from, upTo := slices.MaxFunc([]rules.ID{from, h.UpTo.Next()}, rules.ID.Compare), slices.MinFunc([]rules.ID{to, h.Ahead}, rules.ID.Compare)
+	from, upTo := rules.MaxID(from, h.UpTo.Next()), rules.MinID(to, h.Ahead)
 	if upTo.Before(from) {
 		return live, nil
 	}
@@ -74,7 +74,7 @@ func (h *History) withLost(ctx context.Context, live []Entry, from, to rules.ID,
 		if err != nil || len(last) == 0 {
 			return live, err
 		}
-		upTo = slices.MinFunc([]rules.ID{upTo, last[0].ID}, rules.ID.Compare)
+		upTo = rules.MinID(upTo, last[0].ID)
 	}
 	var lost []Entry
 	err := h.withFiles(ctx, func(files Files, _ rules.ID) (err error) {

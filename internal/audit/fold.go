@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"slices"
 	"time"
 
 	"streamguard/rules"
@@ -67,7 +66,7 @@ func (fs folds) absorb(e Event, now time.Time) bool {
 	if e.Key != k.key { // the IDs of several streams make no range
 		e.Key, e.From, e.Before = k.key, rules.ID{}, rules.ID{}
 	} else if f.count > 0 {
-		e.From, e.Before = slices.MinFunc([]rules.ID{e.From, f.last.From}, rules.ID.Compare), slices.MaxFunc([]rules.ID{e.Before, f.last.Before}, rules.ID.Compare)
+		e.From, e.Before = rules.MinID(e.From, f.last.From), rules.MaxID(e.Before, f.last.Before)
 	}
 	if !e.Observed {
 		e.Removed, e.Entries = e.Removed+f.last.Removed, e.Entries+f.last.Entries

@@ -75,13 +75,6 @@ func New() *Ledger {
 	}
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // Get returns a stream's entry, and reports whether there is one.
 func (l *Ledger) Get(name rules.Name) (Entry, bool) {
 	l.mu.Lock()

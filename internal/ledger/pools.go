@@ -54,7 +54,7 @@ func (l *Ledger) count(e *entry, sign int64) {
 		if members[e] = struct{}{}; sign < 0 {
 			delete(members, e)
 		}
-		signal(l.Changed)
+		clock.Wake(l.Changed)
 	}
 	if e.Weight.Backlog > 0 {
 		n := l.node(e.Node)
@@ -106,7 +106,7 @@ func (l *Ledger) SetMemory(all map[string]rules.Memory) {
 			n.swept = memory.Used
 		} else if max(memory.Used-n.swept, n.swept-memory.Used) > max(notable, leastNotable) {
 			n.swept = memory.Used
-			signal(l.Moved)
+			clock.Wake(l.Moved)
 		}
 	}
 }

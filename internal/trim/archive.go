@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/redis/go-redis/v9"
-
 	"streamguard/internal/archive"
 	"streamguard/internal/audit"
 	"streamguard/internal/inspect"
@@ -77,9 +75,7 @@ func (t *Trimmer) commit(b *batch, i int, h *archive.History, rule *rules.Rule) 
 	}
 	w := words{"2", h.Key, inspect.MarkKey(h.Name), h.Revision}.number(archive.MarkLasts.Milliseconds())
 	w = append(w, b.entries[i].ID.String(), last.ID.String(), hex.EncodeToString(digest.Sum(nil))).number(int64(n), c.Keep, b.gone+int64(i))
-	call := archivedScript.call(w.flag(!c.Loss && !rule.DropUnacked).set(b.plan.Ignored))
-	archivedScript.run(t.Redis.For(h.DB, h.Key).WithTimeout(archivePatience), []redis.Cmder{call})
-	reply, err := inspect.Raw(call)
+	reply, err := archivedScript.ask(t.Redis.For(h.DB, h.Key).WithTimeout(archivePatience), w.flag(!c.Loss && !rule.DropUnacked).set(b.plan.Ignored))
 	if err != nil {
 		return 0, err
 	}

@@ -102,10 +102,7 @@ func (t *Trimmer) enqueue(v *visit, urgency rules.Urgency, action audit.Action) 
 	}
 	if urgency > rules.Later && !j.urgent {
 		j.urgent, a.urgent = true, append(a.urgent, j)
-		select {
-		case a.wake <- struct{}{}:
-		default:
-		}
+		clock.Wake(a.wake)
 	}
 	if a.workers < min(archiveWorkers, len(a.jobs)) && t.life.Err() == nil {
 		a.workers++

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/redis/go-redis/v9"
-
 	"streamguard/internal/audit"
 	"streamguard/internal/inspect"
 	"streamguard/internal/ledger"
@@ -31,9 +29,7 @@ func (t *Trimmer) around(ctx context.Context, v *visit, action audit.Action) boo
 		for _, c := range a.Cuts {
 			w = w.bound(c.Before).number(c.Keep)
 		}
-		call := aroundScript.call(w)
-		aroundScript.run(t.Redis.For(a.DB, a.Key), []redis.Cmder{call})
-		reply, err := inspect.Raw(call)
+		reply, err := aroundScript.ask(t.Redis.For(a.DB, a.Key), w)
 		if inspect.Denied(err) {
 			v.outcome.Status.CannotGoAround()
 			v.outcome.Status.Doubt = errNoXDel.Error()

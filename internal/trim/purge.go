@@ -78,7 +78,7 @@ func (t *Trimmer) Purge(ctx context.Context, target *Target, p *Purge) (Purged, 
 	w := &purging{Target: target, Purge: p, step: func() { note(purgeStep, rules.ID{}) }}
 	ends := &rules.Stream{Name: target.Name, Rule: target.Rule, Wanted: rules.Ends}
 	t.Redis.Look(ctx, ends)
-	before, err := slices.MinFunc([]rules.ID{p.Before, ends.LastID.Next()}, rules.ID.Compare), ends.Err
+	before, err := rules.MinID(p.Before, ends.LastID.Next()), ends.Err
 	switch {
 	case err != nil:
 	case p.Where != nil:

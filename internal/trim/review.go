@@ -100,9 +100,7 @@ type accounts struct {
 
 // note adds to a stream's notes, and returns its accounts as they were.
 func (t *Trimmer) note(name rules.Name, rule *rules.Rule, lost rules.ID, fields []string) (accounts, error) {
-	call := noteScript.call(noteWords(name, rule, lost, fields))
-	noteScript.run(t.Redis.For(name.DB, name.Key), []redis.Cmder{call})
-	reply, err := inspect.Raw(call)
+	reply, err := noteScript.ask(t.Redis.For(name.DB, name.Key), noteWords(name, rule, lost, fields))
 	if err != nil {
 		return accounts{}, err
 	}
@@ -118,9 +116,7 @@ func (t *Trimmer) account(r *review) {
 	var lost rules.ID
 	var accounted accounts
 	for _, loss := range r.losses {
-		if lost.Before(loss.UpTo) {
-			lost = loss.UpTo
-		}
+		lost = rules.MaxID(lost, loss.UpTo)
 	}
 	if fields := inspect.NoteFields(r.ending.Notes); !r.Rule.Observe && (len(fields) > 0 || len(r.losses) > 0) {
 		var err error
@@ -140,7 +136,7 @@ func (t *Trimmer) account(r *review) {
 
 // clearErased acknowledges the pending IDs of entries that hard_max_age has removed.
 func (t *Trimmer) clearErased(ctx context.Context, r *review) {
-	before := slices.MinFunc([]rules.ID{r.Rule.Erased(r.Now), r.Head()}, rules.ID.Compare)
+	before := rules.MinID(r.Rule.Erased(r.Now), r.Head())
 	for _, g := range r.Groups {
 		if g.OldestPending.Before(before) && r.Err == nil {
 			e := r.visit.event(audit.Vanish)
@@ -168,8 +164,7 @@ func finishWords(r *review, what string, idle time.Duration) words {
 }
 
 // finished reads finish.lua's reply.
-func (r *review) finished(call redis.Cmder) (length int64, done bool) {
-	reply, err := inspect.Raw(call.(*redis.RawCmd))
+func (r *review) finished(reply []byte, err error) (length int64, done bool) {
 	if err != nil {
 		r.Err = fmt.Errorf("what is past max_idle or group_ttl could not be removed: %w", err)
 		return 0, false
@@ -185,9 +180,8 @@ func (t *Trimmer) abandon(r *review) {
 		if !t.mayFinish(r, e) {
 			continue
 		}
-		call := finishScript.call(append(finishWords(r, "group", r.Rule.GroupTTL), g.Name, g.Delivered.String()).number(g.Pending))
-		finishScript.run(t.Redis.For(r.DB, r.Key), []redis.Cmder{call})
-		if _, done := r.finished(call); done {
+		w := append(finishWords(r, "group", r.Rule.GroupTTL), g.Name, g.Delivered.String()).number(g.Pending)
+		if _, done := r.finished(finishScript.ask(t.Redis.For(r.DB, r.Key), w)); done {
 			t.audit.Record(e)
 			r.report.GroupsDestroyed++
 			r.visit.outcome.Unfinished, r.ending.Idle = true, false // the floor has risen
@@ -225,7 +219,7 @@ func (t *Trimmer) retire(ctx context.Context, idle []*review) {
 	}
 	finishScript.run(t.Redis.For(idle[0].DB, idle[0].Key), calls)
 	for i, r := range idle {
-		if length, done := r.finished(calls[i]); done {
+		if length, done := r.finished(inspect.Raw(calls[i].(*redis.RawCmd))); done {
 			t.audit.Record(r.retirement(length))
 			r.visit.removed, r.visit.Len, r.visit.retired, r.report.Retired = r.visit.removed+length, 0, true, true
 		}

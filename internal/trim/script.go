@@ -85,6 +85,13 @@ func (s script) call(w words) *redis.RawCmd {
 	return redis.NewRawCmd(context.Background(), args...)
 }
 
+// ask makes one call of the script, and returns its reply.
+func (s script) ask(client *redis.Client, w words) ([]byte, error) {
+	call := s.call(w)
+	s.run(client, []redis.Cmder{call})
+	return inspect.Raw(call)
+}
+
 // run sends calls of the script in one pipeline. Each holds its own reply.
 func (s script) run(client *redis.Client, calls []redis.Cmder) {
 	ctx := context.Background()
