@@ -110,7 +110,9 @@ func (s *Stream) outruns() bool {
 
 func (s *Stream) admission(c *Claim, now clock.Instant) rules.Admission {
 	unsure := s.visited == 0 && s.room.Refuses && (s.backlog || s.shard.table.swept.Load() != s.shard.table.inForce())
-	if c.Looks == 0 && (unsure || s.overdrawn() || s.room.Full && now.Sub(s.visited) > fullFor) {
+	// A visit that writes overtook may have set a later length against the groups' earlier places.
+	doubtful := s.room.Full && (now.Sub(s.visited) > fullFor || s.answered != s.counted)
+	if c.Looks == 0 && (unsure || doubtful || s.overdrawn()) {
 		return rules.LookFirst
 	}
 	return s.room.Admission(s.admitted.Minus(s.counted), c.Writes, s.admitted == s.answered, c.Looks)
